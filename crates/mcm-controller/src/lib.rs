@@ -1,0 +1,1 @@
+//! The controllers of machine-controller-manager, as a library for provider extensions.

@@ -1,0 +1,1 @@
+//! The decisions of machine-controller-manager, as pure functions.

@@ -1,0 +1,1 @@
+//! A machine-controller-manager provider that forwards each call over HTTP.

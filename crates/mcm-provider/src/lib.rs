@@ -1,0 +1,1 @@
+//! The trait that connects machine-controller-manager to a cloud.
