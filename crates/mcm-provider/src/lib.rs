@@ -1,1 +1,66 @@
 //! The trait that connects machine-controller-manager to a cloud.
+//!
+//! Implement [`Provider`], and hand it to `mcm_controller::run`. The controller does the retrying, sets a deadline
+//! on each call, and keeps one VM per Machine; a provider only has to answer truthfully.
+
+mod error;
+mod request;
+
+use std::collections::BTreeMap;
+
+pub use async_trait::async_trait;
+pub use error::{Error, Result};
+pub use k8s_openapi::api::core::v1::PersistentVolumeSpec;
+pub use mcm_api::{self as api, ErrorCode};
+pub use request::{ClassRequest, Deletion, MachineRequest, Secret, Vm};
+
+/// Creates, finds and deletes the VMs of one cloud. Any call may be repeated, or dropped half way.
+///
+/// A VM is found by the Machine's `spec.providerID` where that is set, and else by the Machine's name.
+#[async_trait]
+pub trait Provider: Send + Sync + 'static {
+    /// Creates the Machine's VM, with the secret's `userData` as its boot script.
+    ///
+    /// If the request may have reached the cloud and its reply was lost, return [`Error::no_answer`].
+    async fn create_machine(&self, request: &MachineRequest) -> Result<Vm>;
+
+    /// Finishes the set-up of a VM that was just created, or that a look-up called [`Error::uninitialized`].
+    async fn initialize_machine(&self, _request: &MachineRequest) -> Result<Vm> {
+        Err(Error::unimplemented())
+    }
+
+    /// Looks the Machine's VM up.
+    ///
+    /// [`ErrorCode::NotFound`] lets the controller hand the VM's pods and disks to other nodes, so answer that only
+    /// when the VM cannot run again. One that is stopped or still shutting down is found.
+    async fn get_machine_status(&self, _request: &MachineRequest) -> Result<Vm> {
+        Err(Error::unimplemented())
+    }
+
+    /// Deletes the Machine's VM. It may return while the VM still runs, if a look-up or the list shows when it is gone.
+    ///
+    /// For an orphan, the Machine holds only its name, its namespace and `spec.providerID`.
+    async fn delete_machine(&self, request: &MachineRequest) -> Result<Deletion>;
+
+    /// Lists the VMs of the class, or of the whole cluster, as a map from provider ID to Machine name.
+    ///
+    /// A listed VM that no Machine owns is eventually deleted, so never list another cluster's.
+    async fn list_machines(&self, _request: &ClassRequest) -> Result<BTreeMap<String, String>> {
+        Err(Error::unimplemented())
+    }
+
+    /// Gives the cloud's IDs of those volumes that are its own. CSI volumes are understood without it.
+    async fn get_volume_ids(&self, _volumes: &[PersistentVolumeSpec]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Whether a Machine's provider ID and a Node's name the same VM. By default their last `/` segments must match.
+    fn same_vm(&self, machine_provider_id: &str, node_provider_id: &str) -> bool {
+        mcm_api::same_vm(machine_provider_id, node_provider_id)
+    }
+
+    /// The value of the `provider` label in metrics.
+    fn name(&self) -> &str {
+        "custom"
+    }
+}

@@ -1,0 +1,158 @@
+//! The CustomResourceDefinitions, generated from the types.
+
+use k8s_openapi::Resource;
+use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
+use serde_json::{Value, json};
+
+use crate::{GROUP, Machine, MachineClass, MachineDeployment, MachineSet, VERSION};
+
+/// The CustomResourceDefinitions of the four kinds.
+pub fn crds() -> Vec<Value> {
+    let column = |name: &str, kind: &str, path: &str| json!({ "name": name, "type": kind, "jsonPath": path });
+    let wide = |name: &str, path: &str| json!({ "name": name, "type": "string", "jsonPath": path, "priority": 1 });
+    let age = column("Age", "date", ".metadata.creationTimestamp");
+    let desired = column("Desired", "integer", ".spec.replicas");
+    let ready = column("Ready", "integer", ".status.readyReplicas");
+    let scalable = json!({
+        "status": {},
+        "scale": {
+            "specReplicasPath": ".spec.replicas",
+            "statusReplicasPath": ".status.replicas",
+            "labelSelectorPath": ".status.selector",
+        },
+    });
+
+    let machine_columns = json!([
+        column("Status", "string", ".status.currentStatus.phase"),
+        age,
+        column("Node", "string", ".metadata.labels.node"),
+        column("Waiting for", "string", ".status.waitingFor"),
+        wide("ProviderID", ".spec.providerID"),
+    ]);
+    let class_columns = json!([column("Provider", "string", ".provider"), age]);
+    let set_columns = json!([desired, column("Current", "integer", ".status.replicas"), ready, age]);
+    let deployment_columns = json!([
+        ready,
+        desired,
+        column("Up-to-date", "integer", ".status.updatedReplicas"),
+        column("Available", "integer", ".status.availableReplicas"),
+        age,
+        wide("Progress", r#".status.conditions[?(@.type=="Progressing")].message"#),
+    ]);
+    vec![
+        crd::<Machine>("mc", machine_columns, json!({ "status": {} })),
+        crd::<MachineClass>("mcc", class_columns, json!({})),
+        crd::<MachineSet>("mcs", set_columns, scalable.clone()),
+        crd::<MachineDeployment>("mcd", deployment_columns, scalable),
+    ]
+}
+
+fn crd<K: Resource + JsonSchema>(short_name: &str, columns: Value, subresources: Value) -> Value {
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": { "name": format!("{}.{GROUP}", K::URL_PATH_SEGMENT) },
+        "spec": {
+            "group": GROUP,
+            "scope": "Namespaced",
+            "names": {
+                "kind": K::KIND,
+                "listKind": format!("{}List", K::KIND),
+                "plural": K::URL_PATH_SEGMENT,
+                "singular": K::KIND.to_lowercase(),
+                "shortNames": [short_name],
+            },
+            "versions": [{
+                "name": VERSION,
+                "served": true,
+                "storage": true,
+                "additionalPrinterColumns": columns,
+                "subresources": subresources,
+                "schema": { "openAPIV3Schema": schema::<K>() },
+            }],
+        },
+    })
+}
+
+fn schema<K: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft07().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    let generator = settings.with_transform(RecursiveTransform(make_structural)).into_generator();
+    let mut schema = generator.into_root_schema_for::<K>().to_value();
+    schema["properties"]["apiVersion"] = json!({ "type": "string", "description": crate::API_VERSION });
+    schema["properties"]["kind"] = json!({ "type": "string", "description": "The kind of this object." });
+    schema["properties"]["metadata"] = json!({ "type": "object" });
+    schema
+}
+
+/// Leaves out defaults and nulls, so that the API server stores an object exactly as upstream's CRDs would.
+fn make_structural(schema: &mut Schema) {
+    // An `Option` is "this or null".
+    if let Some(Value::Array(choices)) = schema.remove("anyOf")
+        && let Some(Value::Object(present)) = choices.into_iter().next()
+    {
+        for (key, value) in present {
+            schema.ensure_object().entry(key).or_insert(value);
+        }
+    }
+    if let Some(Value::Array(types)) = schema.get("type").cloned() {
+        schema.insert("type".into(), types.into_iter().find(|kind| kind != "null").unwrap_or_default());
+    }
+    if let Some(Value::String(description)) = schema.get_mut("description") {
+        *description = description.replace('\n', " ").replace('`', "");
+    }
+    schema.remove("default");
+    schema.remove("title");
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn the_files_in_crds_match_the_types() {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../crds");
+        assert_eq!(fs::read_dir(folder).unwrap().count(), crds().len());
+        for crd in crds() {
+            let file = format!("{folder}/{GROUP}_{}.yaml", crd["spec"]["names"]["plural"].as_str().unwrap());
+            let stored: Value = serde_saphyr::from_str(&fs::read_to_string(&file).unwrap()).unwrap();
+            assert!(stored == crd, "{file} is out of date: run `make crds`");
+        }
+    }
+
+    #[test]
+    fn every_field_has_a_description() {
+        fn check(schema: &Value, path: &str) {
+            for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+                let path = format!("{path}.{name}");
+                assert!(field["description"].is_string() || path == ".metadata", "{path} has no description");
+                check(field, &path);
+                check(&field["items"], &path);
+            }
+        }
+        for crd in crds() {
+            check(&crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], "");
+        }
+    }
+
+    #[test]
+    fn odd_values_and_unknown_nested_fields_survive_a_round_trip() {
+        let written = json!({
+            "apiVersion": crate::API_VERSION,
+            "kind": "Machine",
+            "metadata": { "name": "m" },
+            "spec": {
+                "drainTimeout": "two hours",
+                "healthTimeout": "10m0s",
+                "nodeTemplate": { "metadata": { "creationTimestamp": null, "labels": { "a": "b" } } },
+            },
+            "status": { "currentStatus": { "phase": "FromTheFuture" } },
+        });
+        let machine: Machine = serde_json::from_value(written.clone()).unwrap();
+        assert_eq!(serde_json::to_value(machine).unwrap(), written);
+    }
+}

@@ -1,0 +1,109 @@
+//! Well-known finalizers, labels, annotations, taints and condition types.
+
+/// Finalizers.
+pub mod finalizer {
+    /// On a Machine, class, set or deployment, while something still depends on it.
+    pub const MANAGER: &str = "machine.sapcloud.io/machine-controller-manager";
+    /// On a Secret that a class names.
+    pub const SECRET: &str = "machine.sapcloud.io/machine-controller";
+    /// On the Node of a Machine.
+    pub const NODE: &str = "node.machine.sapcloud.io/machine-controller";
+}
+
+/// Label keys.
+pub mod label {
+    /// On a Machine: the name of its Node.
+    pub const NODE: &str = "node";
+    /// On a Machine: the name of its pool.
+    pub const POOL: &str = "name";
+    /// On a set and its Machines: tells them from the deployment's other sets.
+    pub const TEMPLATE_HASH: &str = "machine-template-hash";
+    /// On a Machine, if true: its deletion overrides budgets and hooks.
+    pub const FORCE_DELETION: &str = "force-deletion";
+    /// On a set or deployment that has too many Machines: none is created.
+    pub const FREEZE: &str = "freeze";
+    /// On a set: it creates no Machine.
+    pub const SCALE_UP_DISABLED: &str = "node.machine.sapcloud.io/scale-up-disabled";
+    /// On a Node: the name of its Machine.
+    pub const MACHINE_NAME: &str = "node.gardener.cloud/machine-name";
+    /// On a Node that is being drained: load balancers stop sending traffic to it.
+    pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+}
+
+/// Annotation keys.
+pub mod annotation {
+    /// On a Machine: a set deletes the lowest first. The default is 3.
+    pub const PRIORITY: &str = "machinepriority.machine.sapcloud.io";
+    /// On a Machine: overrides the creation timeout of its spec.
+    pub const EFFECTIVE_CREATION_TIMEOUT: &str = "node.machine.sapcloud.io/effective-creation-timeout";
+    /// On a Machine: when the autoscaler asked for its removal.
+    pub const MARKED_FOR_DELETION: &str = "machine.sapcloud.io/marked-for-deletion-time";
+    /// On a Machine, followed by any name: holds the drain until it is removed.
+    pub const PRE_DRAIN_HOOK_PREFIX: &str = "pre-drain.hook.machine.sapcloud.io/";
+    /// On a Machine, followed by any name: holds the VM's deletion until it is removed.
+    pub const PRE_TERMINATE_HOOK_PREFIX: &str = "pre-terminate.hook.machine.sapcloud.io/";
+    /// On a Machine that is being deleted, if true: an operator vouches that its VM cannot run again.
+    pub const VM_CONFIRMED_GONE: &str = "machine.sapcloud.io/vm-confirmed-gone";
+    /// On a Machine with no provider ID: `never`, `open` or `answered`; whether a create may be in flight.
+    pub const CREATE_ATTEMPT: &str = "machine.sapcloud.io/create-attempt";
+    /// On a Machine: the public half of its bootstrap token.
+    pub const BOOTSTRAP_TOKEN_ID: &str = "machine.sapcloud.io/bootstrap-token-id";
+    /// On a Machine: the times and volumes that its drain must remember across a restart, as JSON.
+    pub const DRAIN_RECORD: &str = "machine.sapcloud.io/drain-record";
+    /// On an unhealthy Machine: when the outage of its pool began.
+    pub const OUTAGE_SINCE: &str = "machine.sapcloud.io/outage-since";
+    /// On an unhealthy Machine: when that outage ended, and its health timeout started afresh.
+    pub const OUTAGE_ENDED: &str = "machine.sapcloud.io/outage-ended";
+
+    /// On a deployment: the Machines that the autoscaler wants removed, as `NAME` or `NAME~TIME`, comma-separated.
+    pub const TRIGGER_DELETION: &str = "node.machine.sapcloud.io/trigger-deletion-by-mcm";
+    /// On a deployment or set: when the autoscaler last scaled it down.
+    pub const SCALER_TIME: &str = "machine.sapcloud.io/last-deployment-replica-change-by-scaler-time";
+    /// On a deployment or set: its revision.
+    pub const REVISION: &str = "deployment.kubernetes.io/revision";
+    /// On a set: its earlier revisions, comma-separated.
+    pub const REVISION_HISTORY: &str = "deployment.kubernetes.io/revision-history";
+    /// On a set: the deployment's replicas when the set was last scaled.
+    pub const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
+    /// On a set: the deployment's replicas plus its surge at that time.
+    pub const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
+    /// On a set: its Nodes were given the rollout taint.
+    pub const NODES_TAINTED: &str = super::taint::ROLLOUT;
+    /// On a deployment or set: lifts the overshoot freeze.
+    pub const UNFREEZE: &str = "safety.machine.sapcloud.io/unfreeze";
+
+    /// On a Node: the node template that was last applied, as JSON.
+    pub const LAST_APPLIED_TEMPLATE: &str = "node.machine.sapcloud.io/last-applied-anno-labels-taints";
+    /// On a Node: the virtual capacity that was last applied, as JSON.
+    pub const LAST_APPLIED_CAPACITY: &str = "node.machine.sapcloud.io/last-applied-virtual-capacity";
+    /// On a Node that no Machine owns.
+    pub const NOT_MANAGED: &str = "node.machine.sapcloud.io/not-managed-by-mcm";
+    /// On a Node: the autoscaler does not remove it.
+    pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+    /// On a Node: [`SCALE_DOWN_DISABLED`] is ours to remove.
+    pub const SCALE_DOWN_DISABLED_BY_US: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled-by-mcm";
+}
+
+/// Taint keys.
+pub mod taint {
+    /// Holds a new Machine in Pending.
+    pub const CRITICAL_COMPONENTS: &str = "node.gardener.cloud/critical-components-not-ready";
+    /// On the Nodes of a set that a rollout replaces.
+    pub const ROLLOUT: &str = "deployment.machine.sapcloud.io/prefer-no-schedule";
+}
+
+/// Condition types.
+pub mod condition {
+    /// On a Node or pod: it serves.
+    pub const READY: &str = "Ready";
+    /// On a Node: its Machine is being deleted.
+    pub const TERMINATING: &str = "Terminating";
+    /// On a deployment: enough Machines run.
+    pub const AVAILABLE: &str = "Available";
+    /// On a deployment: how its rollout stands.
+    pub const PROGRESSING: &str = "Progressing";
+    /// On a set or deployment: Machines cannot be created or deleted.
+    pub const REPLICA_FAILURE: &str = "ReplicaFailure";
+    /// On a set or deployment: it has too many Machines, so none is created.
+    pub const FROZEN: &str = "Frozen";
+}
