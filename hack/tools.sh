@@ -1,0 +1,161 @@
+#!/usr/bin/env bash
+# Links the tools that the tests, the demo and the linters need into .tools/bin. Needs no root.
+#
+#   hack/tools.sh               the control plane, kubectl and helm
+#   hack/tools.sh TOOL...       any of those, shellcheck, promtool or cargo-deny
+#
+# Each tool comes from the first of: the folder $KUBE_BIN, an earlier run, PATH, conda-forge (through micromamba, mamba
+# or conda), the project's official release.
+set -euo pipefail
+
+readonly KUBERNETES_VERSION=1.34.3
+readonly ETCD_VERSION=3.4.16
+readonly HELM_VERSION=4.2.0
+readonly SHELLCHECK_VERSION=0.11.0
+readonly PROMETHEUS_VERSION=2.34.0
+readonly CARGO_DENY_VERSION=0.19.0
+
+# ShellCheck's releases come without a checksum file.
+declare -rA SHELLCHECK_SHA256=(
+  [x86_64]=8c3be12b05d5c177a04c29e3c78ce89ac86f1595681cab149b65b97c4e227198
+  [aarch64]=12b331c1d2db6b9eb13cfca64306b1b157a86eb69db83023e261eaa7e7c14588
+)
+
+readonly DEFAULT_TOOLS=(etcd kube-apiserver kube-controller-manager kube-scheduler kubectl helm)
+
+TOOLS_DIR=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/.tools
+readonly TOOLS_DIR
+
+say() { echo "tools: $*" >&2; }
+die() { say "$@" && exit 1; }
+
+# Sets `home`, where the pinned version of a tool is installed, and `packages`, its conda-forge packages.
+describe() {
+  case $1 in
+    kube-apiserver | kube-controller-manager | kube-scheduler | kubectl)
+      home=kubernetes-$KUBERNETES_VERSION
+      packages=("kubernetes-server=$KUBERNETES_VERSION" "kubernetes-client=$KUBERNETES_VERSION")
+      ;;
+    etcd) home=etcd-$ETCD_VERSION packages=("etcd=$ETCD_VERSION") ;;
+    helm) home=helm-$HELM_VERSION packages=("kubernetes-helm=$HELM_VERSION") ;;
+    shellcheck) home=shellcheck-$SHELLCHECK_VERSION packages=("shellcheck=$SHELLCHECK_VERSION") ;;
+    promtool) home=prometheus-$PROMETHEUS_VERSION packages=("prometheus=$PROMETHEUS_VERSION") ;;
+    cargo-deny) home=cargo-deny-$CARGO_DENY_VERSION packages=("cargo-deny=$CARGO_DENY_VERSION") ;;
+    *) die "unknown tool '$1'; choose from: ${DEFAULT_TOOLS[*]} shellcheck promtool cargo-deny" ;;
+  esac
+  home=$TOOLS_DIR/$home
+}
+
+# Prints the path of a tool that is already on this machine.
+locate() {
+  local tool=$1 folder path_folders
+  IFS=: read -ra path_folders <<<"$PATH"
+  for folder in "${KUBE_BIN:-}" "$home/conda/bin" "$home/release" "${path_folders[@]}"; do
+    # Our own folder may be on PATH, and a link must not point at itself.
+    if [[ -n $folder && -f $folder/$tool && -x $folder/$tool && ! $folder -ef $TOOLS_DIR/bin ]]; then
+      echo "$(cd "$folder" && pwd)/$tool"
+      return
+    fi
+  done
+  return 1
+}
+
+install_from_conda_forge() {
+  local manager
+  manager=$(command -v micromamba || command -v mamba || command -v conda) || return 1
+  say "installing ${packages[*]} from conda-forge"
+  rm -rf "$home/conda"
+  if ! "$manager" create --yes --quiet --prefix "$home/conda" --override-channels -c conda-forge "${packages[@]}" >&2; then
+    rm -rf "$home/conda"
+    say "${manager##*/} failed; trying the official release"
+    return 1
+  fi
+}
+
+# Sets `url`, the official release of a tool; `sha256` or `sums_url`, to verify it; and `member`, if it is an archive.
+describe_release() {
+  local tool=$1 cpu arch name base
+  cpu=$(uname -m)
+  case $(uname -s)/$cpu in
+    Linux/x86_64) arch=amd64 ;;
+    Linux/aarch64) arch=arm64 ;;
+    *) die "no official $tool for $(uname -sm): put it on PATH, or set KUBE_BIN to the folder that holds it" ;;
+  esac
+  case $tool in
+    kube*)
+      url=https://dl.k8s.io/release/v$KUBERNETES_VERSION/bin/linux/$arch/$tool
+      sums_url=$url.sha256
+      ;;
+    etcd)
+      base=https://github.com/etcd-io/etcd/releases/download/v$ETCD_VERSION name=etcd-v$ETCD_VERSION-linux-$arch
+      url=$base/$name.tar.gz sums_url=$base/SHA256SUMS member=$name/etcd
+      ;;
+    helm)
+      url=https://get.helm.sh/helm-v$HELM_VERSION-linux-$arch.tar.gz
+      sums_url=$url.sha256sum member=linux-$arch/helm
+      ;;
+    shellcheck)
+      base=https://github.com/koalaman/shellcheck/releases/download/v$SHELLCHECK_VERSION
+      name=shellcheck-v$SHELLCHECK_VERSION
+      url=$base/$name.linux.$cpu.tar.xz sha256=${SHELLCHECK_SHA256[$cpu]} member=$name/shellcheck
+      ;;
+    promtool)
+      base=https://github.com/prometheus/prometheus/releases/download/v$PROMETHEUS_VERSION
+      name=prometheus-$PROMETHEUS_VERSION.linux-$arch
+      url=$base/$name.tar.gz sums_url=$base/sha256sums.txt member=$name/promtool
+      ;;
+    cargo-deny)
+      base=https://github.com/EmbarkStudios/cargo-deny/releases/download/$CARGO_DENY_VERSION
+      name=cargo-deny-$CARGO_DENY_VERSION-$cpu-unknown-linux-musl
+      url=$base/$name.tar.gz sums_url=$base/$name.tar.gz.sha256 member=$name/cargo-deny
+      ;;
+  esac
+}
+
+fetch() {
+  curl --fail --silent --show-error --location --proto '=https' --retry 3 --output "$2" "$1" ||
+    die "could not download $1"
+}
+
+# Runs in a subshell, whose exit removes the download.
+install_official_release() (
+  local tool=$1 url sha256='' sums_url='' member='' download actual
+  describe_release "$tool"
+  mkdir -p "$home/release"
+  work=$(mktemp -d "$home/download.XXXXXX")
+  trap 'rm -rf "$work"' EXIT
+
+  say "downloading $url"
+  download=$work/${url##*/}
+  fetch "$url" "$download"
+  if [[ -z $sha256 ]]; then
+    fetch "$sums_url" "$work/sums"
+    # The file holds either a bare digest, or a digest and a file name on each line.
+    sha256=$(awk -v file="${url##*/}" 'NF == 1 || $2 == file || $2 == "*" file { print $1; exit }' "$work/sums")
+  fi
+  actual=$(sha256sum <"$download" | cut -d ' ' -f 1)
+  [[ $actual == "$sha256" ]] || die "$url has the checksum $actual, but its project publishes ${sha256:-none}"
+
+  if [[ -n $member ]]; then
+    tar --extract --no-same-owner --file "$download" --directory "$work" "$member"
+    download=$work/$member
+  fi
+  chmod +x "$download"
+  mv "$download" "$home/release/$tool"
+)
+
+provide() {
+  local tool=$1 home packages path
+  describe "$tool"
+  if ! path=$(locate "$tool"); then
+    install_from_conda_forge || install_official_release "$tool"
+    path=$(locate "$tool") || die "$tool is missing after its installation into $home"
+  fi
+  [[ $TOOLS_DIR/bin/$tool -ef $path ]] || ln -sfn "$path" "$TOOLS_DIR/bin/$tool"
+}
+
+(($#)) || set -- "${DEFAULT_TOOLS[@]}"
+mkdir -p "$TOOLS_DIR/bin"
+for tool; do
+  provide "$tool"
+done
