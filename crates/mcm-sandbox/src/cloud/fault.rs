@@ -1,0 +1,146 @@
+//! Scripted ways for a call to go wrong.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::protocol::{Call, Code, Failure};
+
+/// A way for a call to go wrong. It strikes every request until it is [cleared](InjectedFault::clear), unless narrowed
+/// by [`times`](Self::times) or [`for_machine`](Self::for_machine).
+#[derive(Clone, Debug)]
+#[must_use = "a fault does nothing until it is injected"]
+pub struct Fault {
+    effect: Effect,
+    limit: Option<usize>,
+    machine: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Effect {
+    Refuse(Failure),
+    ActThenFail(Failure),
+    ActThenDisconnect,
+    ActThenHang,
+    HangThenAct,
+    Gateway,
+}
+
+impl Fault {
+    /// Does nothing, and answers with this failure.
+    pub fn error(code: Code, message: impl Into<String>) -> Self {
+        Self::new(Effect::Refuse(Failure::new(code, message)))
+    }
+
+    /// Answers as a provider without this call does.
+    pub fn unimplemented() -> Self {
+        Self::error(Code::Unimplemented, "this cloud does not offer that call")
+    }
+
+    /// Acts, yet answers with this failure.
+    pub fn error_after_acting(code: Code, message: impl Into<String>) -> Self {
+        Self::new(Effect::ActThenFail(Failure::new(code, message)))
+    }
+
+    /// Acts, then breaks the connection.
+    pub fn lost_reply() -> Self {
+        Self::new(Effect::ActThenDisconnect)
+    }
+
+    /// Waits until cleared, then acts and answers. It acts even if the caller has given up by then.
+    pub fn hang() -> Self {
+        Self::new(Effect::HangThenAct)
+    }
+
+    /// Acts, but answers only once cleared.
+    pub fn hang_after_acting() -> Self {
+        Self::new(Effect::ActThenHang)
+    }
+
+    /// Does nothing, and answers as a gateway with no route does: status 404 and a page of HTML.
+    pub fn gateway() -> Self {
+        Self::new(Effect::Gateway)
+    }
+
+    /// Strikes only the next request.
+    pub fn once(self) -> Self {
+        self.times(1)
+    }
+
+    /// Strikes only the next `count` requests.
+    pub fn times(self, count: usize) -> Self {
+        Self { limit: Some(count), ..self }
+    }
+
+    /// Strikes only requests about this Machine.
+    pub fn for_machine(self, name: impl Into<String>) -> Self {
+        Self { machine: Some(name.into()), ..self }
+    }
+
+    fn new(effect: Effect) -> Self {
+        Self { effect, limit: None, machine: None }
+    }
+}
+
+/// A handle on a [`Fault`] in force. Dropping the handle leaves the fault in force.
+#[derive(Clone, Debug)]
+pub struct InjectedFault(Arc<Injection>);
+
+#[derive(Debug)]
+struct Injection {
+    call: Call,
+    fault: Fault,
+    hits: AtomicUsize,
+    cleared: CancellationToken,
+}
+
+impl InjectedFault {
+    /// Ends the fault, and releases the requests that hang on it.
+    pub fn clear(&self) {
+        self.0.cleared.cancel();
+    }
+
+    /// How many requests it has struck.
+    pub fn hits(&self) -> usize {
+        self.0.hits.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn effect(&self) -> &Effect {
+        &self.0.fault.effect
+    }
+
+    pub(super) async fn cleared(&self) {
+        self.0.cleared.cancelled().await;
+    }
+
+    fn applies_to(&self, request: Call, machine: Option<&str>) -> bool {
+        let Injection { call, fault, cleared, .. } = &*self.0;
+        *call == request
+            && !cleared.is_cancelled()
+            && fault.limit.is_none_or(|limit| self.hits() < limit)
+            && fault.machine.as_deref().is_none_or(|only| machine == Some(only))
+    }
+}
+
+/// The faults of one cloud, in the order of their injection.
+#[derive(Default)]
+pub(super) struct Faults(Mutex<Vec<InjectedFault>>);
+
+impl Faults {
+    pub fn inject(&self, call: Call, fault: Fault) -> InjectedFault {
+        let injection = Injection { call, fault, hits: AtomicUsize::new(0), cleared: CancellationToken::new() };
+        let injected = InjectedFault(Arc::new(injection));
+        self.0.lock().push(injected.clone());
+        injected
+    }
+
+    /// Picks the fault that strikes a request, and counts the hit.
+    pub fn strike(&self, call: Call, machine: Option<&str>) -> Option<InjectedFault> {
+        let faults = self.0.lock();
+        let fault = faults.iter().find(|fault| fault.applies_to(call, machine))?;
+        fault.0.hits.fetch_add(1, Ordering::SeqCst);
+        Some(fault.clone())
+    }
+}
