@@ -108,13 +108,12 @@ impl Identity {
     }
 
     fn kubeconfig_for_port(&self, port: u16) -> Result<PathBuf> {
+        let url = format!("https://127.0.0.1:{port}");
+        let cluster = json!({ "server": url, "certificate-authority": self.server.ca_file });
         let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",
-            "clusters": [{
-                "name": "sandbox",
-                "cluster": { "server": format!("https://127.0.0.1:{port}"), "certificate-authority": self.server.ca_file },
-            }],
+            "clusters": [{ "name": "sandbox", "cluster": cluster }],
             "users": [{ "name": self.user, "user": self.credentials }],
             "contexts": [{ "name": "sandbox", "context": { "cluster": "sandbox", "user": self.user } }],
             "current-context": "sandbox",

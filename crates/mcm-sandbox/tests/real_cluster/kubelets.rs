@@ -76,6 +76,8 @@ async fn a_scheduled_pod_runs_and_stops_only_when_its_kubelet_says_so() {
     pods.create(&PostParams::default(), &pod).await.unwrap();
     let phase = async || pods.get_opt("a").await.unwrap()?.status?.phase;
     wait_for("the pod runs", PATIENCE, async || phase().await.as_deref() == Some("Running")).await.unwrap();
+    let containers = pods.get("a").await.unwrap().status.unwrap().container_statuses.unwrap();
+    assert!(matches!(&containers[..], [app] if app.ready), "{containers:?}");
 
     pods.delete("a", &DeleteParams::default()).await.unwrap();
     holds_for("the pod is stuck", Duration::from_millis(500), phase).await.unwrap();

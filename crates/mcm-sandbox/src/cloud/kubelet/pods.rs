@@ -52,11 +52,16 @@ async fn report_running(client: &Client, pod: &Pod) -> Result<()> {
     }
 
     let now = Time(Timestamp::now());
+    let readiness = if ready { "True" } else { "False" };
+    let containers: Vec<_> = (pod.spec.iter().flat_map(|spec| &spec.containers))
+        .map(|container| json!({ "name": container.name, "ready": true, "state": { "running": { "startedAt": now } } }))
+        .collect();
     let patch = Patch::Strategic(json!({
         "metadata": { "resourceVersion": pod.resource_version() },
         "status": {
             "phase": "Running",
-            "conditions": [{ "type": "Ready", "status": if ready { "True" } else { "False" }, "lastTransitionTime": now }],
+            "conditions": [{ "type": "Ready", "status": readiness, "lastTransitionTime": now }],
+            "containerStatuses": containers,
         },
     }));
     unless_superseded(api_of(client, pod).patch_status(&pod.name_any(), &PatchParams::default(), &patch).await)
