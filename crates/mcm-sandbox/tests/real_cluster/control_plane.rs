@@ -8,7 +8,7 @@ use mcm_api::{Machine, Phase};
 use mcm_sandbox::{Link, wait_for};
 use serde_json::{from_value, json};
 
-use crate::{PATIENCE, plane};
+use crate::{PATIENCE, REPOSITORY, plane};
 
 #[tokio::test]
 async fn the_crds_are_served_without_the_fields_that_were_left_out() {
@@ -99,4 +99,12 @@ async fn budgets_are_computed_and_dependents_are_collected() {
 
     machines.delete("owner", &DeleteParams::default()).await.unwrap();
     wait_for("it is collected", PATIENCE, async || budgets.get_opt("a").await.unwrap().is_none()).await.unwrap();
+}
+
+#[tokio::test]
+async fn every_example_is_accepted_with_no_unknown_field() {
+    let examples = format!("{REPOSITORY}/examples");
+    let check = ["create", "--dry-run=server", "--validate=strict", "--output=name", "--filename", &examples];
+    let accepted = plane().await.run("kubectl", check).await.unwrap();
+    assert!(accepted.lines().any(|name| name == "machine.machine.sapcloud.io/solo"), "{accepted}");
 }

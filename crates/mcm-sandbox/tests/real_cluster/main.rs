@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
+mod binary;
 mod control_plane;
 mod kubelets;
 
@@ -11,6 +12,7 @@ use mcm_sandbox::ControlPlane;
 use tokio::sync::OnceCell;
 
 const PATIENCE: Duration = Duration::from_secs(60);
+const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 /// One control plane for all tests, each of which has a runtime of its own.
 async fn plane() -> &'static ControlPlane {
