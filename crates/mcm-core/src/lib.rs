@@ -1,1 +1,23 @@
 //! The decisions of machine-controller-manager, as pure functions.
+//!
+//! Each takes what was observed and the time, and returns the next step. Nothing here does I/O, reads a clock or
+//! draws a random number, so a decision can be tested as a table and reused outside the controller.
+
+mod amount;
+pub mod class;
+pub mod drain;
+#[cfg(test)]
+mod fixtures;
+pub mod machine;
+mod notice;
+mod quantity;
+pub mod settings;
+pub mod sight;
+pub mod taints;
+pub mod text;
+pub mod time;
+pub mod token;
+pub mod validate;
+pub mod view;
+
+pub use notice::Notice;

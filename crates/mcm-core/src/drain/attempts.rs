@@ -1,0 +1,150 @@
+//! What was asked for each pod, and when asking again is worth it. A restart may lose all of it.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use mcm_api::Metadata;
+
+use super::{Cause, Refusal, Volume, diagnose};
+use crate::{
+    time::after,
+    view::{Budget, Pod},
+};
+
+/// The timer behind a refusal that the budgets explain, in case a change to them is missed.
+const SLOW_RETRY: Duration = Duration::from_mins(5);
+
+/// What can be asked about a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verb {
+    /// Follow its claims to their volumes.
+    FindVolumes,
+    /// Evict it, if its budget allows.
+    Evict,
+    /// Delete it with its own grace period.
+    Delete,
+}
+
+/// One request to send, pinned to the pod's UID.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    /// What to ask.
+    pub verb: Verb,
+    /// For which pod.
+    pub pod: Arc<Pod>,
+    /// The state of the pod and its budgets. While it stays the same, so does the answer.
+    circumstances: String,
+}
+
+impl Request {
+    pub(super) fn new(verb: Verb, pod: &Arc<Pod>, budgets: &[Arc<Budget>]) -> Self {
+        let version = |meta: &kube_core::ObjectMeta| meta.resource_version.clone().unwrap_or_default();
+        let mut circumstances = version(&pod.metadata);
+        // A busy budget changes all the time. While it clearly holds the pod, only its spec and size are news.
+        let is_held = diagnose(pod, budgets, None).is_some();
+        for budget in budgets.iter().filter(|budget| budget.selects(pod)) {
+            circumstances += &match is_held {
+                true => format!(" {} {:?} {}", budget.id(), budget.metadata.generation, budget.expected),
+                false => format!(" {}", version(&budget.metadata)),
+            };
+        }
+        Self { verb, pod: Arc::clone(pod), circumstances }
+    }
+
+    fn key(&self) -> (String, Verb) {
+        (self.pod.id().to_owned(), self.verb)
+    }
+}
+
+/// How a request ended.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    /// The pod is on its way out, or gone.
+    Accepted,
+    /// The pod's bound volumes.
+    Volumes(Vec<Volume>),
+    /// It was refused. After a budget's refusal, the number is the replicas of the pod's controller.
+    Refused(Refusal, Option<i32>),
+}
+
+#[derive(Clone, Debug)]
+struct Attempt {
+    circumstances: String,
+    /// The last answer. It stays while the next request is in flight, so that the status does not flicker.
+    answer: Option<Answer>,
+    answers: u32,
+    /// When the last answer came, and when backoff ends. `None` while a request is in flight.
+    pause: Option<(Timestamp, Timestamp)>,
+}
+
+/// The requests of one drain.
+#[derive(Clone, Debug, Default)]
+pub struct Attempts(BTreeMap<(String, Verb), Attempt>);
+
+impl Attempts {
+    /// Records that the request is in flight.
+    pub fn begin(&mut self, request: &Request) {
+        let (answer, answers) = self.0.remove(&request.key()).map_or((None, 0), |last| (last.answer, last.answers));
+        self.0.insert(
+            request.key(),
+            Attempt { circumstances: request.circumstances.clone(), answer, answers, pause: None },
+        );
+    }
+
+    /// Records its answer. `backoff` gives the delay after so many answers.
+    pub fn finish(&mut self, request: &Request, answer: Answer, now: Timestamp, backoff: impl FnOnce(u32) -> Duration) {
+        let Some(attempt) = self.0.get_mut(&request.key()) else { return };
+        // Refusals that only said "not yet" must not slow the retry of a later error.
+        let is_repeat = attempt.answer.as_ref() == Some(&answer)
+            || !matches!(attempt.answer, Some(Answer::Refused(Refusal::Budget(_), _)));
+        attempt.answers = if is_repeat { attempt.answers.saturating_add(1) } else { 1 };
+        attempt.pause = Some((now, after(now, backoff(attempt.answers))));
+        attempt.answer = Some(answer);
+    }
+
+    /// Forgets the pods that have left.
+    pub fn retain(&mut self, pods: &[Arc<Pod>]) {
+        self.0.retain(|(uid, _), _| pods.iter().any(|pod| pod.id() == uid));
+    }
+
+    fn get(&self, pod: &Pod, verb: Verb) -> Option<&Attempt> {
+        self.0.get(&(pod.id().to_owned(), verb))
+    }
+
+    /// When to send the request, or `None` while it is in flight.
+    pub(super) fn due_at(&self, request: &Request, budgets: &[Arc<Budget>]) -> Option<Timestamp> {
+        let Some(attempt) = self.0.get(&request.key()) else { return Some(Timestamp::MIN) };
+        let (answered_at, backoff_ends) = attempt.pause?;
+        let has_news = attempt.circumstances != request.circumstances;
+        Some(match &attempt.answer {
+            Some(Answer::Refused(Refusal::Budget(_) | Refusal::Other(Cause::Webhook { .. }), _)) if has_news => {
+                answered_at
+            }
+            Some(Answer::Refused(Refusal::Budget(_), _)) if diagnose(&request.pod, budgets, None).is_some() => {
+                after(answered_at, SLOW_RETRY)
+            }
+            _ => backoff_ends,
+        })
+    }
+
+    /// The last refusal, and the replicas read with it.
+    pub(super) fn refusal(&self, pod: &Pod, verb: Verb) -> Option<(&Refusal, Option<i32>)> {
+        match self.get(pod, verb)?.answer.as_ref()? {
+            Answer::Refused(refusal, replicas) => Some((refusal, *replicas)),
+            _ => None,
+        }
+    }
+
+    /// Whether the pod may have been told to stop, although the cache does not show it yet.
+    pub(super) fn may_be_stopping(&self, pod: &Pod) -> bool {
+        let mut attempts = [Verb::Evict, Verb::Delete].into_iter().filter_map(|verb| self.get(pod, verb));
+        attempts.any(|attempt| attempt.pause.is_none() || attempt.answer == Some(Answer::Accepted))
+    }
+
+    pub(super) fn volumes(&self, pod: &Pod) -> Option<&[Volume]> {
+        match self.get(pod, Verb::FindVolumes)?.answer.as_ref()? {
+            Answer::Volumes(volumes) => Some(volumes),
+            _ => None,
+        }
+    }
+}

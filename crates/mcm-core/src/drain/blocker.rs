@@ -1,0 +1,220 @@
+//! What holds a drain, as data and in words.
+
+use std::collections::BTreeMap;
+
+use mcm_api::{BlockerStatus, ObjectName};
+
+use crate::{text::some_of, view::Name};
+
+/// How many pods a blocker lists in a status.
+const MOST_PODS: usize = 10;
+
+/// Why a pod has not left, or a drain cannot end. The order is that of a report: the gravest first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The budget would allow no eviction even if all its pods were healthy.
+    NoEvictionsAllowed(Name),
+    /// The API server evicts no pod that several budgets select.
+    SeveralBudgets(Vec<Name>),
+    /// The disruption controller cannot work out this budget's status, for the reason given.
+    BudgetSyncFailed(Name, String),
+    /// The budget counts replicas, and its pods have no controller to give a number.
+    UnmanagedPods(Name),
+    /// The controller lacks a permission.
+    Forbidden(String),
+    /// An admission webhook or policy denied the request.
+    Webhook {
+        /// The server's words.
+        message: String,
+        /// Whether the denial is a verdict, rather than "try again".
+        lasting: bool,
+    },
+    /// The budget is sound, and has nothing to spare for now.
+    BudgetUsedUp {
+        /// The budget.
+        budget: Name,
+        /// How many of its pods are healthy.
+        healthy: i32,
+        /// How many must be.
+        desired: i32,
+    },
+    /// The pod is not ready, and the budget holds such pods while it is short.
+    UnreadyPod(Name),
+    /// The budget's status does not describe its spec or its pods yet.
+    BudgetLagging(Name),
+    /// The request failed in a way that may pass.
+    RequestFailed(String),
+    /// The pod's containers have stopped, and these finalizers hold it.
+    Finalizers(Vec<String>),
+    /// The pod's grace period is over, and its kubelet has not confirmed that it stopped.
+    StuckTerminating,
+    /// This PersistentVolume is still attached, perhaps with the error of the last detach.
+    VolumeAttached(String, Option<String>),
+    /// This annotation holds the deletion.
+    Hook(String),
+    /// This PersistentVolume is not attached to another node yet.
+    VolumeMoving(String),
+    /// The pod is inside its grace period.
+    Stopping,
+}
+
+impl Cause {
+    /// The cause as one word, for programs.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::NoEvictionsAllowed(_) => "BudgetAllowsNoEvictions",
+            Self::SeveralBudgets(_) => "SeveralBudgets",
+            Self::BudgetSyncFailed(..) => "BudgetSyncFailed",
+            Self::UnmanagedPods(_) => "BudgetOverUnmanagedPods",
+            Self::Forbidden(_) => "MissingPermission",
+            Self::Webhook { .. } => "DeniedByWebhook",
+            Self::BudgetUsedUp { .. } => "BudgetUsedUp",
+            Self::UnreadyPod(_) => "UnreadyPodHeld",
+            Self::BudgetLagging(_) => "BudgetStatusLagging",
+            Self::RequestFailed(_) => "RequestFailed",
+            Self::Finalizers(_) => "PodFinalizer",
+            Self::StuckTerminating => "PodStuckTerminating",
+            Self::VolumeAttached(..) => "VolumeNotDetached",
+            Self::Hook(_) => "Hook",
+            Self::VolumeMoving(_) => "VolumeNotReattached",
+            Self::Stopping => "PodStopping",
+        }
+    }
+
+    /// Whether it can clear with nobody stepping in.
+    pub fn waiting_helps(&self) -> bool {
+        !matches!(
+            self,
+            Self::NoEvictionsAllowed(_)
+                | Self::SeveralBudgets(_)
+                | Self::BudgetSyncFailed(..)
+                | Self::UnmanagedPods(_)
+                | Self::Forbidden(_)
+                | Self::Webhook { lasting: true, .. }
+        )
+    }
+
+    /// Whether it is just a drain taking its course.
+    pub fn is_routine(&self) -> bool {
+        matches!(self, Self::Stopping | Self::VolumeMoving(_) | Self::VolumeAttached(_, None))
+    }
+
+    /// The budgets that are to blame.
+    pub fn budgets(&self) -> &[Name] {
+        match self {
+            Self::NoEvictionsAllowed(budget)
+            | Self::BudgetSyncFailed(budget, _)
+            | Self::UnmanagedPods(budget)
+            | Self::BudgetUsedUp { budget, .. }
+            | Self::UnreadyPod(budget)
+            | Self::BudgetLagging(budget) => std::slice::from_ref(budget),
+            Self::SeveralBudgets(budgets) => budgets,
+            _ => &[],
+        }
+    }
+
+    /// What would clear it.
+    pub fn remedy(&self) -> String {
+        let budgets = some_of(self.budgets(), 3);
+        match self {
+            Self::NoEvictionsAllowed(_) => format!("Set maxUnavailable: 1 in budget {budgets}, or add a replica."),
+            Self::SeveralBudgets(_) => format!("Narrow or delete budgets until one of {budgets} selects the pod."),
+            Self::BudgetSyncFailed(..) | Self::UnmanagedPods(_) => {
+                format!(
+                    "Give budget {budgets} a whole-number minAvailable, or select only pods of a scalable workload."
+                )
+            }
+            Self::Forbidden(_) => "Grant the permission to the controller's role in the target cluster.".into(),
+            Self::Webhook { .. } => "Meet the webhook's condition, or exempt the pod from it.".into(),
+            Self::BudgetUsedUp { .. } => format!("Wait for the other pods of budget {budgets} to become ready."),
+            Self::UnreadyPod(_) => {
+                format!("Repair the workload, or set unhealthyPodEvictionPolicy: AlwaysAllow in budget {budgets}.")
+            }
+            Self::BudgetLagging(_) => "Wait. If it lasts, check that kube-controller-manager runs.".into(),
+            Self::RequestFailed(_) => "Wait. If it lasts, check the API server and its webhooks.".into(),
+            Self::Finalizers(_) => "Check the controller that owns the finalizer, or remove it from the pod.".into(),
+            Self::StuckTerminating => "Check the node's kubelet, or label the Machine force-deletion=True.".into(),
+            Self::VolumeAttached(..) => "Wait. If it lasts, check the volume's CSI driver.".into(),
+            Self::Hook(key) => format!("Wait for the hook's owner, or remove the annotation {key}."),
+            Self::VolumeMoving(_) => "Wait. If it lasts, check why the pod's successor does not start.".into(),
+            Self::Stopping => "Wait for the pod's grace period.".into(),
+        }
+    }
+}
+
+/// One cause, and the pods that it holds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Blocker {
+    /// The cause.
+    pub cause: Cause,
+    /// The pods, sorted. A hook has none.
+    pub pods: Vec<Name>,
+}
+
+impl Blocker {
+    /// Groups pods by cause. The result is the same whatever the order of the input, and lasting causes come first.
+    pub fn group(held: impl IntoIterator<Item = (Cause, Name)>) -> Vec<Self> {
+        let mut groups = BTreeMap::<_, Vec<Name>>::new();
+        for (cause, pod) in held {
+            groups.entry((cause.waiting_helps(), cause)).or_default().push(pod);
+        }
+        let blocker = |((_, cause), mut pods): (_, Vec<Name>)| {
+            pods.sort();
+            Self { cause, pods }
+        };
+        groups.into_iter().map(blocker).collect()
+    }
+
+    /// The obstacle as a clause.
+    pub fn message(&self) -> String {
+        let pods = format!("{} {}", if self.pods.len() == 1 { "pod" } else { "pods" }, some_of(&self.pods, 3));
+        let budget = some_of(self.cause.budgets(), 3);
+        match &self.cause {
+            Cause::NoEvictionsAllowed(_) => format!("budget {budget} never allows an eviction, and holds {pods}"),
+            Cause::SeveralBudgets(_) => format!("more than one budget ({budget}) selects {pods}"),
+            Cause::BudgetSyncFailed(_, why) => format!("budget {budget} is in SyncFailed ({why}), and holds {pods}"),
+            Cause::UnmanagedPods(_) => format!("budget {budget} counts replicas, but no controller manages {pods}"),
+            Cause::Forbidden(why) => format!("a permission is missing for {pods}: {why}"),
+            Cause::Webhook { message, .. } => format!("a webhook holds {pods}: {message}"),
+            Cause::BudgetUsedUp { healthy, desired, .. } => {
+                format!("budget {budget} is used up ({healthy} healthy, {desired} needed), and holds {pods}")
+            }
+            Cause::UnreadyPod(_) => format!("the unhealthyPodEvictionPolicy of budget {budget} holds unready {pods}"),
+            Cause::BudgetLagging(_) => format!("budget {budget} has no current status yet, and holds {pods}"),
+            Cause::RequestFailed(why) => format!("a request failed for {pods}: {why}"),
+            Cause::Finalizers(names) => format!("finalizer {} holds stopped {pods}", some_of(names, 3)),
+            Cause::StuckTerminating => format!("{pods} stuck terminating past the grace period"),
+            Cause::VolumeAttached(volume, None) => format!("volume {volume} of {pods} has not detached"),
+            Cause::VolumeAttached(volume, Some(why)) => format!("volume {volume} of {pods} does not detach: {why}"),
+            Cause::Hook(key) => format!("hook {key} is set"),
+            Cause::VolumeMoving(volume) => format!("volume {volume} of {pods} is not attached elsewhere yet"),
+            Cause::Stopping => format!("{pods} still stopping"),
+        }
+    }
+
+    /// The entry for `status.blockers`, without its time.
+    pub fn status(&self) -> BlockerStatus {
+        let object = |kind: &str, name: &Name| ObjectName {
+            kind: kind.into(),
+            namespace: name.namespace.clone(),
+            name: name.name.clone(),
+        };
+        let volume = match &self.cause {
+            Cause::VolumeAttached(name, _) | Cause::VolumeMoving(name) => {
+                Some(ObjectName { kind: "PersistentVolume".into(), name: name.clone(), ..ObjectName::default() })
+            }
+            _ => None,
+        };
+        let budgets = self.cause.budgets().iter().take(MOST_PODS).map(|name| object("PodDisruptionBudget", name));
+        let pods = self.pods.iter().take(MOST_PODS).map(|name| object("Pod", name));
+        BlockerStatus {
+            reason: self.cause.reason().into(),
+            message: self.message(),
+            objects: budgets.chain(volume).chain(pods).collect(),
+            since: None,
+            waiting_helps: self.cause.waiting_helps(),
+            remedy: self.cause.remedy(),
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Emptying a node: which pod goes next, and what holds the rest.
+
+mod attempts;
+mod blocker;
+mod diagnosis;
+mod record;
+mod refusal;
+mod terms;
+#[cfg(test)]
+mod tests;
+mod volumes;
+
+use std::{cmp::Reverse, sync::Arc, time::Duration};
+
+pub use attempts::{Answer, Attempts, Request, Verb};
+pub use blocker::{Blocker, Cause};
+pub use diagnosis::diagnose;
+use jiff::Timestamp;
+use mcm_api::Metadata;
+pub use record::{Departure, Hooks, Record, Volume};
+pub use refusal::Refusal;
+pub use terms::{Override, dead_at, deadline, hooks, is_forced};
+
+use crate::{
+    settings::Settings,
+    time::{Wake, after},
+    view::{Attachment, Budget, Name, Node, Pod},
+};
+
+/// Most pods stop within this time, and are not worth a status write.
+const QUIET: Duration = Duration::from_secs(5);
+/// How long after a pod's grace period its kubelet has to confirm that it stopped.
+const KUBELET_SLACK: Duration = Duration::from_secs(10);
+
+/// What runs on a node, and what guards it.
+#[derive(Clone, Debug, Default)]
+pub struct Workload {
+    /// The node's pods.
+    pub pods: Vec<Arc<Pod>>,
+    /// The budgets of their namespaces.
+    pub budgets: Vec<Arc<Budget>>,
+    /// The VolumeAttachments of the node, and those of the volumes that are leaving it.
+    pub attachments: Vec<Arc<Attachment>>,
+}
+
+/// A drain, as it stands.
+#[derive(Clone, Copy, Debug)]
+pub struct Drain<'a> {
+    /// The node's name.
+    pub node_name: &'a str,
+    /// The Node, if it exists.
+    pub node: Option<&'a Node>,
+    /// What is on it.
+    pub workload: &'a Workload,
+    /// What was stored.
+    pub record: &'a Record,
+    /// What was asked.
+    pub attempts: &'a Attempts,
+    /// Whether budgets no longer count.
+    pub overridden: Option<Override>,
+    /// The flags.
+    pub settings: &'a Settings,
+    /// The time.
+    pub now: Timestamp,
+}
+
+/// The next step of a drain.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Progress {
+    /// Store this before anything else happens.
+    Record(Record),
+    /// Send these.
+    Send(Vec<Request>),
+    /// Nothing can be done for now.
+    Wait(Vec<Blocker>, Wake),
+    /// The node is as empty as it will get.
+    Done,
+}
+
+/// The findings of one look at the pods.
+#[derive(Default)]
+struct Round {
+    requests: Vec<Request>,
+    held: Vec<(Cause, Name)>,
+    wakes: Vec<Timestamp>,
+    /// How many more pods with volumes may start to leave.
+    slots: usize,
+    /// Whether a pod or volume is leaving unhindered, or is about to.
+    is_moving: bool,
+}
+
+impl Drain<'_> {
+    /// Decides the next step.
+    pub fn next(&self) -> Progress {
+        let mut record = self.record.clone();
+        record.departures = self.departures();
+        record.overridden_at = self.overridden.and(record.overridden_at.or(self.leaving().next().map(|_| self.now)));
+        if record != *self.record {
+            return Progress::Record(record);
+        }
+
+        let mut round = Round { slots: self.free_slots(), ..Round::default() };
+        for departure in &record.departures {
+            if let Some((cause, until)) = self.awaited(departure) {
+                round.is_moving |= cause.is_routine();
+                round.held.push((cause, departure.pod.clone()));
+                round.wakes.push(until);
+            }
+        }
+        let patience_ends = self.overridden.zip(record.overridden_at).map(|(why, since)| after(since, why.patience()));
+        round.wakes.extend(patience_ends);
+        let is_patient = patience_ends.is_none_or(|end| self.now < end);
+
+        let mut pods: Vec<_> = self.leaving().filter(|_| is_patient).collect();
+        pods.sort_by_key(|pod| (Reverse(pod.priority), pod.namespace_name(), pod.name()));
+        let (critical, ordinary): (Vec<_>, Vec<_>) = pods.iter().copied().partition(|pod| pod.is_system_critical());
+        ordinary.into_iter().for_each(|pod| self.consider(pod, true, &mut round));
+        let has_turn = !round.is_moving || self.overridden.is_some();
+        critical.into_iter().for_each(|pod| self.consider(pod, has_turn, &mut round));
+
+        if !round.requests.is_empty() {
+            Progress::Send(round.requests)
+        } else if pods.is_empty() && round.held.is_empty() {
+            Progress::Done
+        } else {
+            Progress::Wait(Blocker::group(round.held), Wake::earliest(round.wakes, self.now))
+        }
+    }
+
+    fn leaving(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.workload.pods.iter().filter(|pod| !pod.stays())
+    }
+
+    fn free_slots(&self) -> usize {
+        if self.overridden.is_some() {
+            return usize::MAX;
+        }
+        let is_under_way = |departure: &&Departure| match self.leaving().find(|pod| pod.id() == departure.uid) {
+            // A pod that is stuck gives up its slot, or it would hold all the others until the deadline.
+            Some(pod) if pod.is_deleting() => self.stuck(pod).is_none(),
+            Some(pod) => self.attempts.may_be_stopping(pod),
+            None => true,
+        };
+        self.settings
+            .volume_eviction_concurrency
+            .saturating_sub(self.record.departures.iter().filter(is_under_way).count())
+    }
+
+    fn consider(&self, pod: &Arc<Pod>, has_turn: bool, round: &mut Round) {
+        let Some(verb) = self.verb(pod) else { return self.await_stop(pod, round) };
+        let budgets = &self.workload.budgets;
+        let request = Request::new(verb, pod, budgets);
+        let cause = self.attempts.refusal(pod, verb).map(|(refusal, replicas)| match refusal {
+            Refusal::Budget(_) => diagnose(pod, budgets, replicas).unwrap_or_else(|| refusal.cause()),
+            _ => refusal.cause(),
+        });
+        let due_at = self.attempts.due_at(&request, budgets);
+        round.wakes.extend(due_at);
+        if due_at.is_some_and(|due| due <= self.now) && (has_turn || verb == Verb::FindVolumes) {
+            let needs_slot = self.departure(pod).is_some() && !self.attempts.may_be_stopping(pod);
+            // With some volumes still unknown, a pod of lower priority might take the slot.
+            if !needs_slot || round.slots > 0 && !self.is_finding_volumes() {
+                round.slots -= usize::from(needs_slot);
+                round.requests.push(request);
+            }
+        }
+        match cause {
+            Some(cause) => round.held.push((cause, Name::of(&**pod))),
+            None => round.is_moving = true,
+        }
+    }
+
+    fn is_finding_volumes(&self) -> bool {
+        self.leaving()
+            .any(|pod| self.has_unknown_volumes(pod) && self.attempts.refusal(pod, Verb::FindVolumes).is_none())
+    }
+
+    /// What to ask for the pod next, unless it is stopping already.
+    fn verb(&self, pod: &Pod) -> Option<Verb> {
+        let minds_volumes = match self.overridden {
+            None => true,
+            Some(Override::Deadline) => self.attempts.refusal(pod, Verb::FindVolumes).is_none(),
+            Some(Override::Force) => false,
+        };
+        let cannot_be_evicted =
+            matches!(self.attempts.refusal(pod, Verb::Evict), Some((Refusal::NamespaceTerminating, _)));
+        if minds_volumes && self.has_unknown_volumes(pod) {
+            Some(Verb::FindVolumes)
+        } else if pod.is_deleting() {
+            None
+        } else if self.overridden.is_some()
+            || cannot_be_evicted && !self.workload.budgets.iter().any(|b| b.selects(pod))
+        {
+            Some(Verb::Delete)
+        } else {
+            Some(Verb::Evict)
+        }
+    }
+
+    fn await_stop(&self, pod: &Pod, round: &mut Round) {
+        let named_at = after(pod.asked_to_stop_at().unwrap_or(self.now), QUIET);
+        let stuck = self.stuck(pod);
+        round.is_moving |= stuck.is_none();
+        round.wakes.extend([named_at, Self::stuck_at(pod)]);
+        round
+            .held
+            .extend(stuck.or((self.now >= named_at).then_some(Cause::Stopping)).map(|cause| (cause, Name::of(pod))));
+    }
+
+    fn stuck(&self, pod: &Pod) -> Option<Cause> {
+        let finalizers = pod.metadata.finalizers.clone().filter(|names| !names.is_empty() && pod.is_released());
+        (self.now >= Self::stuck_at(pod)).then(|| finalizers.map_or(Cause::StuckTerminating, Cause::Finalizers))
+    }
+
+    fn stuck_at(pod: &Pod) -> Timestamp {
+        pod.deleted_at().map_or(Timestamp::MAX, |grace_ends| {
+            after(grace_ends, if pod.is_released() { QUIET } else { KUBELET_SLACK })
+        })
+    }
+}

@@ -1,0 +1,216 @@
+//! What the controller has learnt about one Machine since it started. A restart may lose all of it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+use mcm_api::{
+    Address, BlockerStatus, ErrorCode, Machine, Metadata, Phase,
+    keys::{annotation::CREATE_ATTEMPT, finalizer},
+};
+
+use super::create::attempt;
+use crate::{drain::Attempts, time::after};
+
+/// A provider call about one VM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Call {
+    /// Find it.
+    LookUp,
+    /// Create its bootstrap token, then the VM.
+    Create,
+    /// Finish its set-up.
+    Initialize,
+    /// Delete it.
+    Delete,
+}
+
+/// A kind of work that can fail, and is retried on its own schedule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Chore {
+    /// A provider call.
+    Provider(Call),
+    /// A fresh read.
+    Read,
+    /// A write to the Machine's metadata or spec, or its deletion.
+    Machine,
+    /// A write to its status.
+    Status,
+    /// A write to the Node's metadata or spec, or its deletion.
+    Node,
+    /// A write to the Node's status.
+    NodeStatus,
+    /// Removing the bootstrap token.
+    Token,
+    /// Removing the pods and VolumeAttachments of a VM that is gone.
+    CleanUp,
+}
+
+/// A VM that exists.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Vm {
+    /// Its ID.
+    pub provider_id: String,
+    /// The name under which it registers.
+    pub node_name: String,
+    /// Its addresses.
+    pub addresses: Vec<Address>,
+}
+
+/// What a provider call found out.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Finding {
+    /// The VM exists.
+    Present(Vm),
+    /// It exists, and needs to be initialized.
+    Uninitialized(Vm),
+    /// It does not exist.
+    Absent,
+    /// The provider can neither look it up nor list it.
+    Unknowable,
+    /// The call was accepted, and tells nothing more.
+    Done,
+}
+
+/// Why some work failed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trouble {
+    /// The cause in words, free of secrets.
+    pub message: String,
+    /// Whose fault it is.
+    pub kind: TroubleKind,
+}
+
+/// The kinds of [`Trouble`] that lead to different steps.
+#[derive(Clone, Debug, PartialEq)]
+pub enum TroubleKind {
+    /// The provider answered with this code.
+    Provider(ErrorCode),
+    /// The provider did not answer, so the call may have taken effect.
+    NoAnswer,
+    /// An API server refused, and will refuse again.
+    Refused,
+    /// An API server failed in a way that may pass.
+    Passing,
+    /// The bootstrap token's ID is in use, or the token has expired.
+    TokenUnusable,
+}
+
+/// A chore that failed, and waits for its retry.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Setback {
+    /// The last failure.
+    pub trouble: Trouble,
+    /// When the run of failures began.
+    pub since: Timestamp,
+    /// When to try again.
+    pub retry_at: Timestamp,
+    failures: u32,
+}
+
+/// One Machine's memory.
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    /// The last finding about the VM, and its time. A call that may change the VM clears it.
+    pub(super) vm: Option<(Finding, Timestamp)>,
+    pub(super) in_flight: Option<(Call, Timestamp)>,
+    /// When it was noticed that a create may have been sent and got no answer.
+    pub(super) create_lost_at: Option<Timestamp>,
+    pub(super) needs_initializing: bool,
+    /// When the provider first accepted the VM's deletion, and when it last did.
+    pub(super) deleted: Option<(Timestamp, Timestamp)>,
+    pub(super) token_is_gone: bool,
+    pub(super) setbacks: BTreeMap<Chore, Setback>,
+    /// The status fields that were last written and that a foreign CRD would prune.
+    pub(super) extras: (String, Vec<BlockerStatus>),
+    /// The provider's note for its next call, until the status holds it.
+    pub last_known_state: Option<String>,
+    /// The requests of its drain.
+    pub attempts: Attempts,
+}
+
+impl Memory {
+    /// The memory of a Machine that this process sees for the first time.
+    pub fn new(machine: &Machine, now: Timestamp) -> Self {
+        let may_be_creating = machine.provider_id().is_none()
+            && match machine.annotation(CREATE_ATTEMPT) {
+                Some(state) => state != attempt::NEVER && state != attempt::ANSWERED,
+                // Upstream keeps no record, and may send a create as soon as its finalizer is there.
+                None => true,
+            }
+            && machine.has_finalizer(finalizer::MANAGER);
+        Self {
+            create_lost_at: may_be_creating.then_some(now),
+            needs_initializing: may_be_creating,
+            token_is_gone: matches!(machine.phase(), Phase::Running | Phase::Unknown),
+            ..Self::default()
+        }
+    }
+
+    /// The VM, if it was last seen to exist.
+    pub fn vm(&self) -> Option<&Vm> {
+        match &self.vm {
+            Some((Finding::Present(vm) | Finding::Uninitialized(vm), _)) => Some(vm),
+            _ => None,
+        }
+    }
+
+    /// Records that a provider call is in flight.
+    pub fn begin(&mut self, call: Call, now: Timestamp) {
+        self.in_flight = Some((call, now));
+        if matches!(call, Call::Create | Call::Delete) {
+            self.vm = None;
+        }
+        if call == Call::Create {
+            (self.needs_initializing, self.create_lost_at, self.token_is_gone) = (true, None, false);
+        }
+    }
+
+    /// Records the answer to a provider call.
+    pub fn learn(&mut self, call: Call, finding: Finding, now: Timestamp) {
+        self.in_flight = None;
+        self.succeed(Chore::Provider(call));
+        match call {
+            Call::Initialize => self.needs_initializing = false,
+            Call::Delete => self.deleted = Some((self.deleted.map_or(now, |(first, _)| first), now)),
+            Call::LookUp | Call::Create => self.needs_initializing |= matches!(finding, Finding::Uninitialized(_)),
+        }
+        if matches!(finding, Finding::Present(_) | Finding::Uninitialized(_)) {
+            self.create_lost_at = None;
+        }
+        if finding != Finding::Done {
+            self.vm = Some((finding, now));
+        }
+    }
+
+    /// Records that a chore succeeded.
+    pub fn succeed(&mut self, chore: Chore) {
+        self.setbacks.remove(&chore);
+        self.token_is_gone |= chore == Chore::Token;
+    }
+
+    /// Records that a chore failed. `backoff` gives the delay after so many failures.
+    pub fn fail(&mut self, chore: Chore, trouble: Trouble, now: Timestamp, backoff: impl FnOnce(u32) -> Duration) {
+        if let Chore::Provider(call) = chore {
+            self.in_flight = None;
+            if call == Call::Create && trouble.kind == TroubleKind::NoAnswer {
+                self.create_lost_at = Some(now);
+            }
+        }
+        let (since, failures) =
+            self.setbacks.get(&chore).map_or((now, 1), |last| (last.since, last.failures.saturating_add(1)));
+        self.setbacks.insert(chore, Setback { trouble, since, failures, retry_at: after(now, backoff(failures)) });
+    }
+
+    /// Ends every backoff, because a user has changed something that may be the cure.
+    pub fn retry_now(&mut self, now: Timestamp) {
+        for setback in self.setbacks.values_mut() {
+            setback.retry_at = setback.retry_at.min(now);
+        }
+    }
+
+    /// Records the status that was written, whatever the server kept of it.
+    pub fn wrote(&mut self, status: &mcm_api::MachineStatus) {
+        self.extras = (status.waiting_for.clone(), status.blockers.clone());
+        self.last_known_state.take_if(|note| *note == status.last_known_state);
+    }
+}

@@ -1,0 +1,125 @@
+//! Turns a decision into a status, and finds out whether that is worth a write.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use mcm_api::{Address, BlockerStatus, MachineStatus, Metadata, NodeCondition, OperationType, Phase};
+
+use super::{
+    Action, Reason, Seen, node_sync,
+    wording::{ASIDE, describe, headline, task},
+};
+use crate::{Notice, time::whole, validate};
+
+const MOST_BLOCKERS: usize = 10;
+
+/// The write that brings the status up to date, if one is needed. With no reason, the last one stands.
+pub(super) fn report(seen: &Seen, phase: Option<Phase>, reason: Option<Reason>) -> Option<Action> {
+    let stored = &seen.machine.status;
+    let now = Some(Time(whole(seen.now)));
+    let mut status = stored.clone();
+    if let Some(phase) = phase {
+        let current = &mut status.current_status;
+        (current.timeout_active, current.last_update_time) = (phase == Phase::Pending, now.clone());
+        current.preserve_expiry_time.take_if(|_| phase == Phase::Terminating);
+        current.phase = phase;
+    }
+    mirror_node(seen, &mut status);
+
+    let aside = aside(seen, reason.as_ref());
+    match &reason {
+        Some(reason) => explain(seen, &mut status, reason, &aside),
+        None if status.current_status.phase == Phase::Running => {
+            let description = &mut status.last_operation.description;
+            description.truncate(description.find(ASIDE).unwrap_or(description.len()));
+            description.push_str(&aside);
+            status.waiting_for.clear();
+        }
+        None => {}
+    }
+    if status.last_operation != stored.last_operation {
+        status.last_operation.last_update_time = now;
+    }
+
+    let without_extras =
+        |status: &MachineStatus| MachineStatus { waiting_for: String::new(), blockers: Vec::new(), ..status.clone() };
+    let was_pruned = || {
+        let (waiting_for, blockers) = &seen.memory.extras;
+        (waiting_for, blockers) == (&status.waiting_for, &status.blockers) && without_extras(&status) == *stored
+    };
+    let note =
+        seen.memory.last_known_state.as_ref().filter(|note| reason.is_some() && **note != stored.last_known_state);
+    if note.is_none() && (status == *stored || was_pruned()) {
+        return None;
+    }
+    status.last_known_state = note.unwrap_or(&stored.last_known_state).clone();
+
+    let event = reason.as_ref().and_then(Reason::event).or((!aside.is_empty()).then_some("RequestFailed"));
+    let is_news = status.last_operation != stored.last_operation;
+    let notice =
+        event.filter(|_| is_news).map(|event| Notice::warning(event, status.last_operation.description.clone()));
+    Some(Action::Report(Box::new(status), notice))
+}
+
+fn explain(seen: &Seen, status: &mut MachineStatus, reason: &Reason, aside: &str) {
+    let operation = &mut status.last_operation;
+    operation.description = describe(seen, reason, aside);
+    operation.kind = match (&status.current_status.phase, reason) {
+        (_, Reason::ForeignPhase) => return,
+        (Phase::Terminating, _) => OperationType::Delete,
+        (_, Reason::Joined) => OperationType::Create,
+        (Phase::Running | Phase::Unknown, _) | (_, Reason::GivenUp { .. }) => OperationType::HealthCheck,
+        _ => OperationType::Create,
+    };
+    operation.state = reason.state();
+    let code = reason.error_code().filter(|_| operation.kind == OperationType::Create);
+    operation.error_code = code.map(String::from).unwrap_or_default();
+
+    status.waiting_for = headline(reason);
+    let known = || seen.machine.status.blockers.iter().chain(&seen.memory.extras.1);
+    let dated = |blocker: BlockerStatus| {
+        let same = known().find(|old| (&old.reason, old.objects.first()) == (&blocker.reason, blocker.objects.first()));
+        BlockerStatus { since: same.and_then(|old| old.since.clone()).or(Some(Time(whole(seen.now)))), ..blocker }
+    };
+    status.blockers = reason.blockers().iter().take(MOST_BLOCKERS).map(|blocker| dated(blocker.status())).collect();
+}
+
+/// Copies the Node's conditions when one of them changes its status. A heartbeat alone is no change.
+fn mirror_node(seen: &Seen, status: &mut MachineStatus) {
+    let phase = &status.current_status.phase;
+    if *phase == Phase::Available {
+        let hostname = |name: &String| Address { kind: "Hostname".into(), address: name.clone() };
+        let vm = seen.memory.vm().into_iter();
+        status.addresses.extend(vm.flat_map(|vm| vm.addresses.iter().cloned().chain([hostname(&vm.node_name)])));
+        status.addresses.retain(|address| !address.address.is_empty());
+        status.addresses.sort();
+        status.addresses.dedup();
+    }
+    // A deleted Machine keeps its last conditions, which tell its pool whether this is a repair.
+    let has_no_node = matches!(phase, Phase::Unset | Phase::CrashLoopBackOff | Phase::Available | Phase::Other(_));
+    if has_no_node || seen.machine.is_deleting() || seen.sight.lost_at().is_some() {
+        return;
+    }
+    let conditions = seen.node().map_or(&[][..], |node| &node.status.conditions);
+    let is_kept =
+        |new: &NodeCondition| status.conditions.iter().any(|old| old.kind == new.kind && old.status == new.status);
+    if conditions.len() != status.conditions.len() || !conditions.iter().all(is_kept) {
+        status.conditions = conditions.to_vec();
+    }
+}
+
+/// Trouble that does not hold the Machine up, and must not go unnoticed.
+fn aside(seen: &Seen, reason: Option<&Reason>) -> String {
+    let invalid =
+        validate::machine_spec(&seen.machine.spec).err().filter(|_| !matches!(reason, Some(Reason::Invalid(_))));
+    let failed_sync = || {
+        let is_tended = !seen.machine.is_deleting() && !seen.memory.setbacks.is_empty();
+        let chore = node_sync::next(seen, seen.node().filter(|_| is_tended)?)?.chore()?;
+        Some(format!("cannot {}: {}", task(chore), seen.memory.setbacks.get(&chore)?.trouble.message))
+    };
+    let troubles = [
+        invalid.map(|invalid| format!("a field is ignored: {invalid}")),
+        failed_sync(),
+        seen.taint_trouble.map(|trouble| format!("taint eviction fails: {trouble}")),
+    ];
+    let troubles: Vec<_> = troubles.into_iter().flatten().collect();
+    if troubles.is_empty() { String::new() } else { format!("{ASIDE}{}.", troubles.join("; ")) }
+}

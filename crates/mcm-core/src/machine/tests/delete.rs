@@ -1,0 +1,151 @@
+use super::*;
+use crate::{
+    class::ClassProblem,
+    drain::{Cause, Refusal},
+    fixtures::{attachment, budget, pod},
+};
+
+const CLEAN_UP: &str = "Delete LookUp ReadNode Free UpdateNode DeleteNode Release";
+
+/// A Machine that was deleted at 100, with pods under a budget that allows nothing.
+fn blocked(pods: usize) -> Rig {
+    let mut rig = Rig::running();
+    rig.workload.pods = (0..pods).map(|n| pod(&format!("web-{n}"), json!({}))).collect();
+    rig.workload.budgets = vec![budget("web", json!({ "maxUnavailable": 0 }), [1, 1, 1, 0], json!({}))];
+    rig.eviction = Answer::Refused(Refusal::Budget(Cause::RequestFailed("budget".into())), None);
+    rig.delete(100);
+    assert_eq!(rig.run(100), "[Terminating] UpdateNode MarkNode EvictPods [Terminating]");
+    rig
+}
+
+#[test]
+fn the_vm_goes_after_a_fresh_look_at_its_pods_and_the_node_after_the_vm() {
+    let mut rig = Rig::running();
+    rig.delete(100);
+    assert_eq!(
+        rig.run(100),
+        "[Terminating] UpdateNode MarkNode ReadMachine ReadPods Delete LookUp UpdateNode DeleteNode Release"
+    );
+}
+
+#[test]
+fn zero_evictions_are_told_in_upstreams_exact_words() {
+    let error = |n| {
+        format!(
+            "error while evicting pod \"web-{n}\": pod disruption budget app/web is misconfigured and requires zero voluntary evictions"
+        )
+    };
+    let text = |errors| format!("Drain failed due to - {errors}. Will retry in next sync. Initiate node drain");
+    assert_eq!(blocked(1).description(), text(error(0)));
+    assert_eq!(blocked(2).description(), text(format!("[{}, {}]", error(0), error(1))));
+    assert_eq!(*blocked(1).state(), OperationState::Failed);
+}
+
+#[test]
+fn a_full_node_of_blocked_pods_gives_a_short_status() {
+    let rig = blocked(110);
+    assert!(rig.description().contains("and 100 more"));
+    assert!(json!(rig.machine.status).to_string().len() < 3000);
+}
+
+#[test]
+fn pruned_fields_cause_no_rewrite() {
+    let mut rig = Rig { prunes: true, ..blocked(1) };
+    rig.edit(json!({ "status": { "waitingFor": null, "blockers": null } }));
+    assert_eq!(rig.run(101), "");
+    rig.restart(102);
+    rig.run(102);
+    assert_eq!(rig.run(103), "");
+}
+
+#[test]
+fn the_deadline_and_the_force_label_take_effect_mid_drain() {
+    for (patch, patience) in [
+        (json!({ "spec": { "drainTimeout": "1m" } }), 60),
+        (json!({ "metadata": { "labels": { "force-deletion": "True" } } }), 10),
+    ] {
+        let mut rig = blocked(1);
+        rig.edit(patch);
+        rig.eviction = Answer::Accepted;
+        assert_eq!(rig.run(200), "Update DeletePods [Terminating]");
+        assert_eq!(rig.run(199 + patience), "");
+        assert_eq!(rig.run(200 + patience), format!("ReadMachine ReadPods {CLEAN_UP}"));
+    }
+}
+
+#[test]
+fn a_node_that_dies_mid_drain_is_fenced_before_it_is_freed() {
+    let mut rig = blocked(1);
+    rig.workload.attachments = vec![attachment("data", "n")];
+    rig.set_ready("Unknown", 110);
+    rig.run(409);
+    rig.fault = Some((Call::Delete, TroubleKind::NoAnswer));
+    assert_eq!(rig.run(410), "ReadMachine ReadNode Delete [Terminating]");
+    assert!(rig.description().ends_with("Initiate VM deletion"));
+    rig.fault = Some((Call::LookUp, TroubleKind::NoAnswer));
+    assert_eq!(rig.run(415), "ReadMachine ReadNode Delete LookUp [Terminating]");
+    rig.fault = None;
+    assert_eq!(rig.run(420), "LookUp ReadNode Free UpdateNode DeleteNode Release");
+}
+
+#[test]
+fn hooks_hold_their_step_and_the_deadline_counts_from_their_release() {
+    let (drain, terminate) = ("pre-drain.hook.machine.sapcloud.io/a", "pre-terminate.hook.machine.sapcloud.io/b");
+    let mut rig = Rig::running();
+    rig.edit(json!({ "metadata": { "annotations": { drain: "", terminate: "" } } }));
+    rig.workload.pods = vec![pod("web", json!({}))];
+    rig.delete(100);
+    assert_eq!([rig.run(100), rig.run(9000)], ["[Terminating] Update [Terminating]", ""]);
+    rig.edit(json!({ "metadata": { "annotations": { drain: null } } }));
+    assert_eq!(rig.run(9000), "Update UpdateNode MarkNode EvictPods [Terminating]");
+    rig.workload.pods.clear();
+    assert_eq!([rig.run(9001), rig.run(90_000)], ["[Terminating]", ""]);
+    assert_eq!(rig.machine.status.waiting_for, "hook b");
+    rig.edit(json!({ "metadata": { "labels": { "force-deletion": "true" } } }));
+    assert!(rig.run(90_000).ends_with("Release"));
+}
+
+#[test]
+fn nothing_is_deleted_out_of_sight_unless_forced() {
+    let mut rig = blocked(1);
+    rig.sight.lose(at(101));
+    assert_eq!(rig.run(90_000), "[Terminating]");
+    rig.edit(json!({ "metadata": { "labels": { "force-deletion": "True" } } }));
+    assert_eq!(rig.run(90_000), "ReadMachine Delete LookUp [Terminating]");
+}
+
+#[test]
+fn a_machine_that_never_tried_needs_no_class_and_any_other_needs_it_or_a_vouch() {
+    let missing = || Usability::None(ClassProblem::Missing);
+    let mut rig = Rig { class: missing(), ..Rig::new() };
+    rig.run(0);
+    rig.delete(1);
+    assert_eq!(rig.run(1), "Release");
+
+    let mut rig = Rig { class: missing(), ..Rig::running() };
+    rig.delete(1);
+    assert!(!rig.run(1).contains("Release") && rig.description().contains(annotation::VM_CONFIRMED_GONE));
+    rig.edit(json!({ "metadata": { "annotations": { annotation::VM_CONFIRMED_GONE: "true" } } }));
+    assert_eq!(rig.run(2), "ReadMachine UpdateNode DeleteNode Release");
+}
+
+#[test]
+fn a_machine_with_a_lost_create_stays_until_that_has_settled() {
+    let mut rig = Rig { fault: Some((Call::Create, TroubleKind::NoAnswer)), ..Rig::new() };
+    rig.run(0);
+    rig.delete(1);
+    assert!(rig.run(1).contains("RemoveToken"));
+    assert_eq!(
+        (2..60).map(|now| (now, rig.run(now))).find(|(_, steps)| steps.contains("Release")),
+        Some((30, "LookUp ReadMachine Delete LookUp Release".into()))
+    );
+}
+
+#[test]
+fn the_node_of_another_vm_is_not_touched() {
+    let mut rig = Rig::running();
+    rig.edit_node(json!({ "spec": { "providerID": "cloud:///zone/other" } }));
+    rig.workload.pods = vec![pod("web", json!({}))];
+    rig.delete(100);
+    assert_eq!(rig.run(100), "[Terminating] ReadMachine Delete LookUp Release");
+}

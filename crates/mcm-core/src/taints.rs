@@ -1,0 +1,136 @@
+//! When a NoExecute taint evicts a pod.
+//!
+//! A deadline is never remembered. It follows from the taints and tolerations as they are now, so it moves when they
+//! are edited and stays put when the controller restarts.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use mcm_api::{Metadata, Taint};
+
+use crate::{
+    time::{Wake, after, whole},
+    view::{Node, Pod, Toleration},
+};
+
+/// The Node's taints that evict pods.
+pub fn evicting(node: &Node) -> impl Iterator<Item = &Taint> {
+    node.spec.taints.iter().filter(|taint| taint.effect == "NoExecute")
+}
+
+/// The Node with a `timeAdded` on each evicting taint, if one lacked it.
+pub fn stamped(node: &Node, now: Timestamp) -> Option<Node> {
+    evicting(node).find(|taint| taint.time_added.is_none())?;
+    let mut node = node.clone();
+    for taint in node.spec.taints.iter_mut().filter(|taint| taint.effect == "NoExecute") {
+        taint.time_added.get_or_insert(Time(whole(now)));
+    }
+    Some(node)
+}
+
+/// When the pod must leave the node, and for which taint. A taint without `timeAdded` counts from `now`.
+pub fn deadline<'a>(pod: &Pod, node: &'a Node, now: Timestamp) -> Option<(Timestamp, &'a Taint)> {
+    let deadlines = evicting(node).filter_map(|taint| {
+        // As in Kubernetes, the first toleration that matches decides, even if a later one is more generous.
+        let seconds = match pod.tolerations.iter().find(|toleration| tolerates(toleration, taint)) {
+            Some(toleration) => toleration.toleration_seconds?,
+            None => 0,
+        };
+        let start = taint.time_added.as_ref().map_or(now, |time| time.0).max(pod.scheduled_at);
+        Some((after(start, Duration::from_secs(seconds.max(0).unsigned_abs())), taint))
+    });
+    deadlines.min_by_key(|(time, _)| *time)
+}
+
+/// The pods whose time is up, and when the next one's will be.
+pub fn due(node: &Node, pods: &[Arc<Pod>], now: Timestamp) -> (Vec<Arc<Pod>>, Wake) {
+    let running = pods.iter().filter(|pod| !pod.is_deleting());
+    let deadlines: Vec<_> = running.filter_map(|pod| Some((pod, deadline(pod, node, now)?.0))).collect();
+    let due = deadlines.iter().filter(|(_, time)| *time <= now).map(|(pod, _)| Arc::clone(pod)).collect();
+    (due, Wake::earliest(deadlines.iter().map(|(_, time)| *time), now))
+}
+
+fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+    let numbers = || taint.value.parse::<i64>().ok().zip(toleration.value.parse::<i64>().ok());
+    (toleration.effect.is_empty() || toleration.effect == taint.effect)
+        && (toleration.key.is_empty() || toleration.key == taint.key)
+        && match toleration.operator.as_str() {
+            "Exists" => true,
+            "" | "Equal" => toleration.value == taint.value,
+            "Lt" => numbers().is_some_and(|(taint, limit)| taint < limit),
+            "Gt" => numbers().is_some_and(|(taint, limit)| taint > limit),
+            _ => false,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::fixtures::{at, node, pod, with};
+
+    fn taint(key: &str, added: i64) -> Value {
+        json!({ "key": key, "value": "5", "effect": "NoExecute", "timeAdded": at(added) })
+    }
+
+    fn exists(key: &str, seconds: Option<i64>) -> Value {
+        json!({ "key": key, "operator": "Exists", "tolerationSeconds": seconds })
+    }
+
+    /// The pod was scheduled at 50.
+    fn deadline_of(taints: &[Value], tolerations: &[Value]) -> Option<Timestamp> {
+        let scheduled = json!({ "type": "PodScheduled", "status": "True", "lastTransitionTime": at(50) });
+        let pod = pod("p", json!({ "spec": { "tolerations": tolerations }, "status": { "conditions": [scheduled] } }));
+        deadline(&pod, &with(&node(), json!({ "spec": { "taints": taints } })), at(1000)).map(|(time, _)| time)
+    }
+
+    #[test]
+    fn a_deadline_follows_from_taints_and_tolerations() {
+        let a = || vec![taint("a", 100)];
+        for (taints, tolerations, want) in [
+            (vec![], vec![], None),
+            (vec![json!({ "key": "a", "effect": "NoSchedule" })], vec![], None),
+            (a(), vec![], Some(100)),
+            (a(), vec![exists("a", None)], None),
+            (a(), vec![exists("", Some(10))], Some(110)),
+            (a(), vec![exists("a", Some(-5))], Some(100)),
+            (vec![taint("a", 0)], vec![exists("a", Some(10))], Some(60)),
+            (a(), vec![exists("a", None), exists("a", Some(3))], None),
+            (a(), vec![exists("a", Some(12)), exists("a", Some(3))], Some(112)),
+            (vec![taint("a", 100), taint("b", 105)], vec![exists("a", Some(20)), exists("b", Some(2))], Some(107)),
+            (a(), vec![json!({ "key": "a", "value": "5" })], None),
+            (a(), vec![json!({ "key": "a", "value": "6" })], Some(100)),
+            (a(), vec![json!({ "key": "a", "operator": "Lt", "value": "6" })], None),
+            (a(), vec![json!({ "key": "a", "operator": "Gt", "value": "6" })], Some(100)),
+            (a(), vec![json!({ "operator": "Exists", "effect": "NoSchedule" })], Some(100)),
+        ] {
+            assert_eq!(deadline_of(&taints, &tolerations), want.map(at), "{taints:?} {tolerations:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_missing_time_on_an_evicting_taint_is_stamped() {
+        let taints =
+            json!([taint("a", 1), { "key": "b", "effect": "NoExecute" }, { "key": "c", "effect": "NoSchedule" }]);
+        let node = stamped(&with(&node(), json!({ "spec": { "taints": taints } })), at(9)).unwrap();
+        let times: Vec<_> = node.spec.taints.iter().map(|taint| taint.time_added.clone().map(|time| time.0)).collect();
+        assert_eq!(times, [Some(at(1)), Some(at(9)), None]);
+        assert_eq!(stamped(&node, at(10)), None);
+    }
+
+    proptest! {
+        #[test]
+        fn removing_a_taint_never_brings_a_deadline_forward(
+            taints in prop::collection::vec(("[abc]", 0..200i64), 1..4),
+            tolerations in prop::collection::vec(("[abc]?", any::<Option<i64>>()), 0..4),
+        ) {
+            let taints: Vec<_> = taints.iter().map(|(key, added)| taint(key, *added)).collect();
+            let tolerations: Vec<_> = tolerations.iter().map(|(key, seconds)| exists(key, *seconds)).collect();
+            let or_never = |taints| deadline_of(taints, &tolerations).unwrap_or(Timestamp::MAX);
+            prop_assert!(or_never(&taints[1..]) >= or_never(&taints));
+        }
+    }
+}
