@@ -24,6 +24,14 @@ pub mod label {
     pub const FREEZE: &str = "freeze";
     /// On a set: it creates no Machine.
     pub const SCALE_UP_DISABLED: &str = "node.machine.sapcloud.io/scale-up-disabled";
+    /// On a Machine, if true: the drain for an in-place update or a preservation overrides budgets.
+    pub const FORCE_DRAIN: &str = "force-drain";
+    /// On a Node: it is due for an in-place update.
+    pub const UPDATE_CANDIDATE: &str = "node.machine.sapcloud.io/candidate-for-update";
+    /// On a Node: its in-place update may start.
+    pub const UPDATE_SELECTED: &str = "node.machine.sapcloud.io/selected-for-update";
+    /// On a Node: `successful` or `failed`, from its agent. On a Machine: it is moving to the new set.
+    pub const UPDATE_RESULT: &str = "node.machine.sapcloud.io/update-result";
     /// On a Node: the name of its Machine.
     pub const MACHINE_NAME: &str = "node.gardener.cloud/machine-name";
     /// On a Node that is being drained: load balancers stop sending traffic to it.
@@ -55,6 +63,11 @@ pub mod annotation {
     /// On an unhealthy Machine: when that outage ended, and its health timeout started afresh.
     pub const OUTAGE_ENDED: &str = "machine.sapcloud.io/outage-ended";
 
+    /// On a Machine or its Node: `now`, `when-failed`, `auto-preserved` or `false`; whether a failed Machine is kept.
+    pub const PRESERVE: &str = "node.machine.sapcloud.io/preserve";
+    /// On a Machine: the value of [`PRESERVE`] that was last seen on its Node.
+    pub const LAST_NODE_PRESERVE: &str = "node.machine.sapcloud.io/last-applied-node-preserve-value";
+
     /// On a deployment: the Machines that the autoscaler wants removed, as `NAME` or `NAME~TIME`, comma-separated.
     pub const TRIGGER_DELETION: &str = "node.machine.sapcloud.io/trigger-deletion-by-mcm";
     /// On a deployment or set: when the autoscaler last scaled it down.
@@ -76,6 +89,10 @@ pub mod annotation {
     pub const LAST_APPLIED_TEMPLATE: &str = "node.machine.sapcloud.io/last-applied-anno-labels-taints";
     /// On a Node: the virtual capacity that was last applied, as JSON.
     pub const LAST_APPLIED_CAPACITY: &str = "node.machine.sapcloud.io/last-applied-virtual-capacity";
+    /// On a Node: why its in-place update failed, from its agent.
+    pub const UPDATE_FAILED_REASON: &str = "node.machine.sapcloud.io/update-failed-reason";
+    /// On a Node: its cordon was placed for an in-place update, and is ours to lift.
+    pub const CORDONED_FOR_UPDATE: &str = "node.machine.sapcloud.io/cordoned-for-update";
     /// On a Node that no Machine owns.
     pub const NOT_MANAGED: &str = "node.machine.sapcloud.io/not-managed-by-mcm";
     /// On a Node: the autoscaler does not remove it.
@@ -90,6 +107,8 @@ pub mod taint {
     pub const CRITICAL_COMPONENTS: &str = "node.gardener.cloud/critical-components-not-ready";
     /// On the Nodes of a set that a rollout replaces.
     pub const ROLLOUT: &str = "deployment.machine.sapcloud.io/prefer-no-schedule";
+    /// On the Node of a Machine that failed and is preserved.
+    pub const PRESERVED: &str = "node.machine.sapcloud.io/preserved";
 }
 
 /// Condition types.
@@ -98,6 +117,10 @@ pub mod condition {
     pub const READY: &str = "Ready";
     /// On a Node: its Machine is being deleted.
     pub const TERMINATING: &str = "Terminating";
+    /// On a Node: its reason says how its in-place update stands.
+    pub const IN_PLACE_UPDATE: &str = "InPlaceUpdate";
+    /// On a Node: its Machine is preserved.
+    pub const PRESERVED: &str = "Preserved";
     /// On a deployment: enough Machines run.
     pub const AVAILABLE: &str = "Available";
     /// On a deployment: how its rollout stands.

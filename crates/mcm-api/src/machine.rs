@@ -32,6 +32,11 @@ impl Machine {
         &self.status.current_status.phase
     }
 
+    /// When its phase began.
+    pub fn phase_since(&self) -> jiff::Timestamp {
+        self.status.current_status.last_update_time.as_ref().map_or(self.created_at(), |time| time.0)
+    }
+
     /// The ID of its VM, once there is one.
     pub fn provider_id(&self) -> Option<&str> {
         Some(self.spec.provider_id.as_str()).filter(|id| !id.is_empty())

@@ -28,9 +28,16 @@ pub struct TemplateMeta {
     #[serde(deserialize_with = "null_as_zero", skip_serializing_if = "is_zero")]
     pub finalizers: Vec<String>,
     /// Any other field: kept, and without effect.
-    #[serde(flatten)]
+    #[serde(flatten, deserialize_with = "without_nulls")]
     #[schemars(skip)]
     pub other: BTreeMap<String, serde_json::Value>,
+}
+
+/// Go writes `creationTimestamp: null`, which must not make two templates differ.
+fn without_nulls<'de, D: serde::Deserializer<'de>>(from: D) -> Result<BTreeMap<String, serde_json::Value>, D::Error> {
+    let mut fields = BTreeMap::<String, serde_json::Value>::deserialize(from)?;
+    fields.retain(|_, value| !value.is_null());
+    Ok(fields)
 }
 
 /// Selects the objects whose labels meet every requirement.

@@ -1,1 +1,67 @@
-//! The controllers of machine-controller-manager, as a library for provider extensions.
+//! The controllers of machine-controller-manager, as a library. An extension's whole `main` is:
+//!
+//! ```no_run
+//! # use mcm_provider::*;
+//! # struct MyCloud;
+//! # #[async_trait]
+//! # impl Provider for MyCloud {
+//! #     async fn create_machine(&self, _: &MachineRequest) -> Result<Vm> { Err(Error::unimplemented()) }
+//! #     async fn delete_machine(&self, _: &MachineRequest) -> Result<Deletion> { Err(Error::unimplemented()) }
+//! # }
+//! fn main() -> std::process::ExitCode {
+//!     mcm_controller::run(MyCloud)
+//! }
+//! ```
+//!
+//! Everything runs on one thread, so a provider must not block: use [`tokio::task::spawn_blocking`] for that.
+
+mod classes;
+mod cloud;
+mod cluster;
+mod config;
+mod context;
+mod embed;
+mod env;
+mod events;
+mod flags;
+mod fleet;
+mod index;
+mod machine;
+mod metrics;
+mod orphans;
+mod process;
+mod queue;
+mod rate;
+mod retry;
+mod sight;
+mod taints;
+mod triggers;
+mod workload;
+
+use std::{convert::Infallible, fmt::Display, process::ExitCode, sync::Arc};
+
+pub use clap;
+pub use embed::{Environment, FlagError};
+pub use env::Clock;
+pub use flags::command;
+use mcm_provider::Provider;
+
+/// Parses the command line, and runs the controllers with this provider until the process is told to stop.
+pub fn run(provider: impl Provider) -> ExitCode {
+    run_with(async |_: flags::NoFlags| Ok::<_, Infallible>(provider))
+}
+
+/// As [`run`], for a provider with flags of its own. `build` runs on the controllers' runtime, after the log is set up.
+pub fn run_with<A: clap::Args, P: Provider, E: Display>(build: impl AsyncFnOnce(A) -> Result<P, E>) -> ExitCode {
+    run_with_optional(async |flags| build(flags).await.map(Some))
+}
+
+/// As [`run_with`]. Where `build` gives no provider, Machines are left to another process.
+pub fn run_with_optional<A: clap::Args, P: Provider, E: Display>(
+    build: impl AsyncFnOnce(A) -> Result<Option<P>, E>,
+) -> ExitCode {
+    process::main(async |flags| {
+        let provider = build(flags).await.map_err(|error| format!("{error:#}"))?;
+        Ok(provider.map(|provider| Arc::new(provider) as Arc<dyn Provider>))
+    })
+}

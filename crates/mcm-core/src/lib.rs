@@ -8,8 +8,11 @@ pub mod class;
 pub mod drain;
 #[cfg(test)]
 mod fixtures;
+pub mod fleet;
 pub mod machine;
 mod notice;
+pub mod orphans;
+mod preserve;
 mod quantity;
 pub mod settings;
 pub mod sight;
@@ -17,6 +20,7 @@ pub mod taints;
 pub mod text;
 pub mod time;
 pub mod token;
+pub mod unreadable;
 pub mod validate;
 pub mod view;
 

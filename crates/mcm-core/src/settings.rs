@@ -33,6 +33,26 @@ pub struct Settings {
     pub outage: Threshold,
     /// How long they hold.
     pub outage_hold: Duration,
+    /// How long an in-place update may take.
+    pub in_place_timeout: Duration,
+    /// How long a preserved Machine is kept.
+    pub preserve_timeout: Duration,
+    /// Whether `minReadySeconds` paces rollouts.
+    pub honors_min_ready: bool,
+    /// Whether a rollout keeps the autoscaler from removing the pool's Nodes.
+    pub guards_rollouts: bool,
+    /// How many Machines beyond its bound freeze a set.
+    pub safety_up: u32,
+    /// How far below that a frozen set must be to thaw.
+    pub safety_down: u32,
+    /// How often a set that does not grow is checked for overshoot.
+    pub overshoot_period: Duration,
+    /// The time between two sweeps for orphans.
+    pub orphan_period: Duration,
+    /// How long an orphan whose Node is Ready is kept.
+    pub serving_orphan_hold: Duration,
+    /// When so many VMs are unowned that all are kept.
+    pub mass_orphans: Threshold,
 }
 
 impl Default for Settings {
@@ -51,6 +71,16 @@ impl Default for Settings {
             reattach_timeout: Duration::from_secs(90),
             outage: Threshold::MAJORITY,
             outage_hold: Duration::from_hours(1),
+            in_place_timeout: Duration::from_mins(20),
+            preserve_timeout: Duration::from_hours(96),
+            honors_min_ready: true,
+            guards_rollouts: true,
+            safety_up: 2,
+            safety_down: 1,
+            overshoot_period: Duration::from_mins(1),
+            orphan_period: Duration::from_mins(15),
+            serving_orphan_hold: Duration::from_hours(1),
+            mass_orphans: Threshold::MAJORITY,
         }
     }
 }

@@ -48,6 +48,15 @@ impl Error {
         Self { last_known_state: Some(state.into()), ..self }
     }
 
+    /// Rewrites the message and the note, for example to take a secret out.
+    pub fn map_text(self, rewrite: impl Fn(&str) -> String) -> Self {
+        Self {
+            message: rewrite(&self.message),
+            last_known_state: self.last_known_state.as_deref().map(rewrite),
+            ..self
+        }
+    }
+
     /// Why the call failed.
     pub fn code(&self) -> &ErrorCode {
         &self.code

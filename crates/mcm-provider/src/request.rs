@@ -58,6 +58,11 @@ impl Secret {
         self.0.insert(key.into(), value.into());
     }
 
+    /// Sets all of the other's values.
+    pub fn overlay(&mut self, other: &Self) {
+        self.0.extend(other.0.clone());
+    }
+
     /// All keys and values.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
         self.0.iter().map(|(key, value)| (key.as_str(), &**value))

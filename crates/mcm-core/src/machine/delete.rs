@@ -135,13 +135,14 @@ fn drain(seen: &Seen) -> Option<Next> {
         return None;
     }
 
-    let turns = [Some(deadline(seen)), seen.node().and_then(drain::dead_at)];
+    let last_chance = after(deadline(seen), Override::Deadline.patience());
+    let turns = [Some(deadline(seen)), Some(last_chance), seen.node().and_then(drain::dead_at)];
     let wake = Wake::earliest(turns.into_iter().flatten(), seen.now);
     let workload = match seen.watch {
         Watch::On(workload) => workload,
         Watch::Off => return Some(Next::Do(Action::Watch)),
         Watch::Starting => return Some(Next::Stay(wake)),
-        Watch::Failed(_) if overridden.is_some() => return None,
+        Watch::Failed(_) if overridden == Some(Override::Force) || seen.now >= last_chance => return None,
         Watch::Failed(trouble) => return Some(Next::Wait(Reason::Unwatchable(Stage::Drain, trouble.clone()), wake)),
     };
     let record = &Record::of(machine);

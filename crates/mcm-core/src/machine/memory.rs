@@ -165,8 +165,9 @@ impl Memory {
         }
     }
 
-    /// Records the answer to a provider call.
-    pub fn learn(&mut self, call: Call, finding: Finding, now: Timestamp) {
+    /// Records the answer to a provider call. Tells whether it is the first acceptance of the VM's deletion.
+    pub fn learn(&mut self, call: Call, finding: Finding, now: Timestamp) -> bool {
+        let is_first_deletion = call == Call::Delete && self.deleted.is_none();
         self.in_flight = None;
         self.succeed(Chore::Provider(call));
         match call {
@@ -180,6 +181,7 @@ impl Memory {
         if finding != Finding::Done {
             self.vm = Some((finding, now));
         }
+        is_first_deletion
     }
 
     /// Records that a chore succeeded.
@@ -206,6 +208,11 @@ impl Memory {
         for setback in self.setbacks.values_mut() {
             setback.retry_at = setback.retry_at.min(now);
         }
+    }
+
+    /// The blockers that were last reported.
+    pub fn blockers(&self) -> &[BlockerStatus] {
+        &self.extras.1
     }
 
     /// Records the status that was written, whatever the server kept of it.

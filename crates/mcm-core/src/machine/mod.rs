@@ -30,6 +30,7 @@ use crate::{
     Notice,
     drain::Request,
     time::Wake,
+    unreadable,
     view::{Attachment, Node, Pod},
 };
 
@@ -128,6 +129,9 @@ impl Next {
 /// Decides the next step.
 pub fn decide(seen: &Seen) -> Step {
     let machine = seen.machine;
+    if let Some(problem) = unreadable::problem(machine) {
+        return status::report_unreadable(seen, problem).map_or(Step::Rest(Wake::NEVER), Step::Do);
+    }
     let is_held = machine.has_finalizer(finalizer::MANAGER);
     let next = match (machine.is_deleting(), is_held) {
         (true, false) => return Step::Rest(Wake::NEVER),
@@ -160,4 +164,9 @@ pub fn decide(seen: &Seen) -> Step {
 /// When a bootstrap token that is created now must expire.
 pub fn token_expiry(seen: &Seen) -> jiff::Timestamp {
     crate::time::after(seen.now, seen.creation_timeout())
+}
+
+/// Whether what runs on the Node is still of interest.
+pub fn needs_watch(seen: &Seen) -> bool {
+    seen.machine.is_deleting() && seen.machine.has_finalizer(finalizer::MANAGER)
 }

@@ -14,7 +14,7 @@ use crate::{
 pub(super) enum Reason {
     Invalid(Invalid),
     Class(ClassProblem),
-    /// The target cluster is out of sight since then.
+    /// A cluster is out of sight since then.
     Blind(Timestamp),
     Calling(Call, Timestamp),
     Setback(Chore, Setback),
@@ -134,7 +134,7 @@ impl Reason {
             Self::StaleNode | Self::NotCreated(_) | Self::NotJoined(_) | Self::GivenUp { .. } => "MachineFailed",
             Self::Unhealthy(_, Outlook::FailsAt(_) | Outlook::Never) => "MachineUnhealthy",
             Self::Unhealthy(..) => "RepairHeld",
-            Self::Blind(_) => "TargetUnreachable",
+            Self::Blind(_) => "ClusterUnreachable",
             Self::Draining { overridden: Some(_), .. } => "BudgetsOverridden",
             _ if self.blockers().iter().any(|blocker| !blocker.cause.is_routine()) => "DrainBlocked",
             _ => return None,

@@ -13,9 +13,10 @@ use super::{
     reason::{Outlook, Symptom},
 };
 use crate::{
+    preserve,
     text::clock,
     time::{Wake, after, whole},
-    validate,
+    unreadable, validate,
 };
 
 /// A Node that flaps is not worth a provider call.
@@ -31,7 +32,7 @@ pub(super) fn outlook(seen: &Seen, since: Timestamp) -> Outlook {
 }
 
 pub(super) fn next(seen: &Seen, symptom: Symptom) -> Next {
-    let since = seen.phase_since();
+    let since = seen.machine.phase_since();
     let pool = (seen.pool)();
     let wait = |outlook, wake| Next::Wait(Reason::Unhealthy(symptom.clone(), outlook), wake);
     match outage(seen, &pool) {
@@ -59,7 +60,9 @@ pub(super) fn next(seen: &Seen, symptom: Symptom) -> Next {
 fn repair_under_way(seen: &Seen, pool: &Pool) -> Option<Outlook> {
     let is_busy = |sibling: &Machine| match sibling.phase() {
         _ if sibling.is_deleting() => health::judge(&sibling.status.conditions, sibling, seen.settings).is_some(),
-        Phase::Failed | Phase::Unset | Phase::Pending | Phase::CrashLoopBackOff => true,
+        _ if unreadable::problem(sibling).is_some() => false,
+        Phase::Failed => !preserve::is_preserved(sibling, seen.now),
+        Phase::Unset | Phase::Pending | Phase::CrashLoopBackOff => true,
         _ => false,
     };
     let busy = pool.machines.iter().filter(|sibling| is_busy(sibling)).min_by_key(|sibling| sibling.name());

@@ -70,7 +70,7 @@ pub struct Seen<'a> {
     pub watch: &'a Watch,
     /// Why taint eviction fails on its Node, if it does.
     pub taint_trouble: Option<&'a str>,
-    /// When the target cluster was in sight.
+    /// When the clusters were in sight.
     pub sight: &'a Sight,
     /// What was learnt so far.
     pub memory: &'a Memory,
@@ -108,12 +108,6 @@ impl<'a> Seen<'a> {
 
     pub(super) fn creation_deadline(&self) -> Timestamp {
         after(self.machine.created_at(), self.creation_timeout())
-    }
-
-    /// When the present phase began.
-    pub(super) fn phase_since(&self) -> Timestamp {
-        let stamp = self.machine.status.current_status.last_update_time.as_ref();
-        stamp.map_or(self.machine.created_at(), |time| time.0)
     }
 
     /// The chore's setback, while its retry is not due.

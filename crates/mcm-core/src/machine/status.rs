@@ -4,8 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use mcm_api::{Address, BlockerStatus, MachineStatus, Metadata, NodeCondition, OperationType, Phase};
 
 use super::{
-    Action, Reason, Seen, node_sync,
-    wording::{ASIDE, describe, headline, task},
+    Action, Chore, Reason, Seen, node_sync,
+    wording::{ASIDE, describe, headline},
 };
 use crate::{Notice, time::whole, validate};
 
@@ -57,6 +57,15 @@ pub(super) fn report(seen: &Seen, phase: Option<Phase>, reason: Option<Reason>) 
     let notice =
         event.filter(|_| is_news).map(|event| Notice::warning(event, status.last_operation.description.clone()));
     Some(Action::Report(Box::new(status), notice))
+}
+
+/// Only the metadata of an unreadable Machine is known, so memory must tell whether it was reported.
+pub(super) fn report_unreadable(seen: &Seen, problem: &str) -> Option<Action> {
+    let mut status = MachineStatus { waiting_for: "a readable spec".into(), ..MachineStatus::default() };
+    let description = format!("The Machine cannot be read, and is left alone: {problem}.");
+    status.last_operation.description.clone_from(&description);
+    let is_due = seen.memory.extras.0 != status.waiting_for && seen.setback(Chore::Status).is_none();
+    is_due.then(|| Action::Report(Box::new(status), Some(Notice::warning("InvalidMachine", description))))
 }
 
 fn explain(seen: &Seen, status: &mut MachineStatus, reason: &Reason, aside: &str) {
@@ -113,7 +122,7 @@ fn aside(seen: &Seen, reason: Option<&Reason>) -> String {
     let failed_sync = || {
         let is_tended = !seen.machine.is_deleting() && !seen.memory.setbacks.is_empty();
         let chore = node_sync::next(seen, seen.node().filter(|_| is_tended)?)?.chore()?;
-        Some(format!("cannot {}: {}", task(chore), seen.memory.setbacks.get(&chore)?.trouble.message))
+        Some(format!("cannot {}: {}", chore.task(), seen.memory.setbacks.get(&chore)?.trouble.message))
     };
     let troubles = [
         invalid.map(|invalid| format!("a field is ignored: {invalid}")),

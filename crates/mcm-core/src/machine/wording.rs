@@ -79,7 +79,7 @@ fn sentences(seen: &Seen, reason: &Reason) -> String {
             format!("MachineClass {} {problem}.{way_out}", clipped(&machine.spec.class.name, 253))
         }
         Reason::Blind(lost) => format!(
-            "The target cluster is out of sight since {}. Nothing is given up or deleted until it is back.",
+            "An API server is out of sight since {}. Nothing is given up or deleted until it is back.",
             clock(*lost)
         ),
         Reason::Calling(call, began) => {
@@ -130,7 +130,7 @@ fn sentences(seen: &Seen, reason: &Reason) -> String {
         Reason::Recovered => format!("Machine {name} successfully re-joined the cluster"),
         Reason::GivenUp { symptom, vm_is_gone } => format!(
             "Machine {name} health checks failing since {}{}. Updating machine phase to Failed. {}.",
-            clock(seen.phase_since()),
+            clock(machine.phase_since()),
             if *vm_is_gone { ", and its VM is gone" } else { "" },
             illness(node, symptom),
         ),
@@ -198,7 +198,7 @@ fn terms(deadline: Timestamp, overridden: Option<Override>) -> String {
 fn failure(seen: &Seen, chore: Chore, setback: &Setback) -> String {
     let since = format!("Failing since {}.", clock(setback.since));
     let Some(error) = provider_error(&setback.trouble) else {
-        return format!("Cannot {}: {}. {since}", task(chore), setback.trouble.message);
+        return format!("Cannot {}: {}. {since}", chore.task(), setback.trouble.message);
     };
     match chore {
         Chore::Provider(Call::Initialize) => format!("Provider error: {error}. Initialize VM Instance. {since}"),
@@ -214,15 +214,17 @@ fn provider_error(trouble: &Trouble) -> Option<String> {
     Some(format!("machine codes error: code = [{}] message = [{}]", trouble.code()?, trouble.message))
 }
 
-/// Completes "Cannot ...".
-pub(super) fn task(chore: Chore) -> &'static str {
-    match chore {
-        Chore::Provider(call) => verb(call),
-        Chore::Read => "read the present state",
-        Chore::Machine | Chore::Status => "update the Machine",
-        Chore::Node | Chore::NodeStatus => "update the Node",
-        Chore::Token => "remove the bootstrap token",
-        Chore::CleanUp => "remove the node's pods and VolumeAttachments",
+impl Chore {
+    /// Completes "Cannot ...".
+    pub fn task(self) -> &'static str {
+        match self {
+            Chore::Provider(call) => verb(call),
+            Chore::Read => "read the present state",
+            Chore::Machine | Chore::Status => "update the Machine",
+            Chore::Node | Chore::NodeStatus => "update the Node",
+            Chore::Token => "remove the bootstrap token",
+            Chore::CleanUp => "remove the node's pods and VolumeAttachments",
+        }
     }
 }
 
@@ -278,9 +280,9 @@ pub(super) fn headline(reason: &Reason) -> String {
     match reason {
         Reason::Invalid(invalid) => format!("a valid {}", invalid.field),
         Reason::Class(_) => "its class".into(),
-        Reason::Blind(_) | Reason::Unwatchable(..) => "the target cluster".into(),
+        Reason::Blind(_) | Reason::Unwatchable(..) => "the API server".into(),
         Reason::Calling(call, _) => format!("the provider to {}", verb(*call)),
-        Reason::Setback(chore, _) => format!("a retry to {}", task(*chore)),
+        Reason::Setback(chore, _) => format!("a retry to {}", chore.task()),
         Reason::Settling(_) | Reason::VmMissing | Reason::UnusableNodeName(_) => "its VM".into(),
         Reason::Joining(Obstacle::Taint(key)) => format!("taint {}", key.rsplit('/').next().unwrap_or(key)),
         Reason::Joining(Obstacle::Node(Symptom::Missing)) => "its Node to register".into(),

@@ -3,7 +3,13 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube_core::ObjectMeta;
-use mcm_api::{ConditionStatus, Metadata, NodeCondition, Taint, keys::condition::READY};
+use mcm_api::{
+    ConditionStatus, Metadata, NodeCondition, Taint,
+    keys::{
+        annotation::{SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_US},
+        condition::READY,
+    },
+};
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// A Node. Its status is never written back.
@@ -69,6 +75,26 @@ impl Node {
             None => Some(self.created_at()),
             Some(ready) if ready.status == ConditionStatus::True => None,
             Some(ready) => ready.last_transition_time.as_ref().map(|time| time.0),
+        }
+    }
+
+    /// Adds the taint with this key and effect, or with `None` for its value removes it.
+    pub fn set_taint(&mut self, key: &str, effect: &str, value: Option<&str>) {
+        let taint =
+            Taint { key: key.into(), effect: effect.into(), value: value.unwrap_or("").into(), time_added: None };
+        if value.is_none() {
+            self.spec.taints.retain(|present| !present.is(&taint));
+        } else if !self.spec.taints.iter().any(|present| present.is(&taint)) {
+            self.spec.taints.push(taint);
+        }
+    }
+
+    /// Keeps the autoscaler from removing it, or lets it again. A user's own setting stays either way.
+    pub fn set_scale_down_disabled(&mut self, disabled: bool) {
+        let is_ours = self.annotation(SCALE_DOWN_DISABLED_BY_US).is_some();
+        if is_ours || disabled && self.annotation(SCALE_DOWN_DISABLED).is_none() {
+            self.set_annotation(SCALE_DOWN_DISABLED, disabled.then_some("true"));
+            self.set_annotation(SCALE_DOWN_DISABLED_BY_US, disabled.then_some("true"));
         }
     }
 

@@ -35,6 +35,8 @@ pub struct Pod {
     pub is_ready: bool,
     /// Whether it is Pending, Succeeded or Failed, so that no budget applies.
     pub is_inactive: bool,
+    /// Whether it is Succeeded or Failed.
+    pub is_finished: bool,
     /// The reason of its DisruptionTarget condition, if that is True.
     pub disruption: Option<String>,
 }
@@ -174,6 +176,7 @@ impl From<Wire> for Pod {
             has_local_data: spec.volumes.iter().any(|volume| volume.empty_dir.or(volume.host_path).is_some()),
             is_ready: holds(READY).is_some(),
             is_inactive: matches!(&*status.phase, "Pending" | "Succeeded" | "Failed"),
+            is_finished: matches!(&*status.phase, "Succeeded" | "Failed"),
             disruption: holds("DisruptionTarget").map(|condition| condition.reason.clone()),
             metadata: metadata.widen(|_| None),
         }

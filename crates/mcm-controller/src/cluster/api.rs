@@ -1,0 +1,164 @@
+//! Single requests. Each has a deadline, and none that writes is sent without the Leases.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{Method, Request};
+use kube::{
+    Client, Resource,
+    api::{GetParams, PostParams},
+    client::Body,
+};
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{Error, Result};
+use crate::{metrics::Metrics, rate::Rate};
+
+/// Longer than an admission webhook's default timeout, so that its own error arrives.
+pub(super) const DEADLINE: Duration = Duration::from_secs(15);
+/// How often a request is sent while the server says that it is busy.
+const TRIES: u32 = 3;
+
+/// Builds the requests for one collection.
+pub(crate) type Url = kube::core::Request;
+pub(super) type Built = std::result::Result<Request<Vec<u8>>, kube::core::request::Error>;
+
+/// Until when this process may act. Without leader election, that is for ever.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Lease(Arc<Mutex<Option<Instant>>>);
+
+impl Lease {
+    pub fn set(&self, until: Instant) {
+        *self.0.lock() = Some(until);
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.0.lock().is_none_or(|until| Instant::now() < until)
+    }
+}
+
+/// One API server.
+#[derive(Clone)]
+pub(crate) struct Api {
+    link: Arc<Link>,
+    lease: Lease,
+    rate: Option<Arc<Mutex<Rate>>>,
+}
+
+struct Link {
+    client: Mutex<Client>,
+    host: String,
+    stalled: Notify,
+    metrics: Arc<Metrics>,
+}
+
+impl Api {
+    pub fn new(client: Client, host: String, metrics: Arc<Metrics>) -> Self {
+        let link = Link { client: Mutex::new(client), host, stalled: Notify::new(), metrics };
+        Self { link: Arc::new(link), lease: Lease::default(), rate: None }
+    }
+
+    /// The same server, for the controllers: they write only under the lease, and keep to the rate.
+    pub fn restricted(&self, lease: Lease, rate: Option<Rate>) -> Self {
+        Self { link: Arc::clone(&self.link), lease, rate: rate.map(|rate| Arc::new(Mutex::new(rate))) }
+    }
+
+    pub fn host(&self) -> &str {
+        &self.link.host
+    }
+
+    /// Sends further requests through this client, and so over new connections.
+    pub fn replace(&self, client: Client) {
+        *self.link.client.lock() = client;
+    }
+
+    /// Waits until a connection seems to have died in silence.
+    pub async fn stalled(&self) {
+        self.link.stalled.notified().await;
+    }
+
+    pub fn note_stall(&self, waited: Duration) -> Error {
+        self.link.stalled.notify_one();
+        Error::NoAnswer(format!("nothing came within {} s", waited.as_secs()))
+    }
+
+    pub fn url<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Url {
+        Url::new(K::url_path(&(), namespace))
+    }
+
+    /// Reads an object that may not exist.
+    pub async fn get<T: DeserializeOwned>(&self, url: &Url, name: &str) -> Result<Option<T>> {
+        match self.send(url.get(name, &GetParams::default())).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            answer => parse(&answer?).map(Some),
+        }
+    }
+
+    pub async fn create(&self, url: &Url, object: &impl Serialize) -> Result<Bytes> {
+        self.send(url.create(&PostParams::default(), encode(object)?)).await
+    }
+
+    /// Sends a request, and again if the server was too busy to look at it.
+    pub async fn send(&self, request: Built) -> Result<Bytes> {
+        let request = request.map_err(|error| Error::NotSent(error.to_string()))?;
+        for _ in 1..TRIES {
+            match self.send_once(Ok(request.clone())).await {
+                Err(busy) if busy.code() == Some(429) && busy.retry_after() <= DEADLINE => {
+                    sleep(busy.retry_after().max(Duration::from_secs(1))).await;
+                }
+                answer => return answer,
+            }
+        }
+        self.send_once(Ok(request)).await
+    }
+
+    pub async fn send_once(&self, request: Built) -> Result<Bytes> {
+        let body = self.open(request).await?;
+        let whole = timeout(DEADLINE, body.collect_bytes()).await.map_err(|_| self.note_stall(DEADLINE))?;
+        whole.map_err(|error| Error::no_answer(&error))
+    }
+
+    /// Sends a request, and gives the body of its answer as it comes.
+    pub(super) async fn open(&self, request: Built) -> Result<Body> {
+        let request = request.map_err(|error| Error::NotSent(error.to_string()))?;
+        if let Some(wait) = self.rate.as_ref().map(|rate| rate.lock().reserve()) {
+            sleep(wait).await;
+        }
+        let method = request.method().clone();
+        if method != Method::GET && !self.lease.is_held() {
+            return Err(Error::NotSent("this process no longer holds its Lease".into()));
+        }
+        let (client, began) = (self.link.client.lock().clone(), Instant::now());
+        let exchange = async {
+            let (head, body) = client.send(request.map(Body::from)).await?.into_parts();
+            if head.status.is_success() {
+                return Ok((head.status, Ok(body)));
+            }
+            let retry_after = head.headers.get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok());
+            let error = Error::from_response(head.status.as_u16(), retry_after, &body.collect_bytes().await?);
+            Ok::<_, kube::Error>((head.status, Err(error)))
+        };
+        let (code, answer) = match timeout(DEADLINE, exchange).await {
+            Ok(Ok((code, answer))) => (Some(code), answer),
+            Ok(Err(error)) => (None, Err(Error::no_answer(&error))),
+            Err(_) => (None, Err(self.note_stall(DEADLINE))),
+        };
+        self.link.metrics.request(&self.link.host, &method, code, began.elapsed());
+        answer
+    }
+}
+
+pub(super) fn encode(object: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(object).map_err(|error| Error::NotSent(error.to_string()))
+}
+
+/// The error tells only where the parser stopped: its full text may quote a Secret.
+pub(super) fn parse<'a, T: serde::Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
+    serde_json::from_slice(body)
+        .map_err(|error| Error::NoAnswer(format!("its reply cannot be read at byte {}", error.column())))
+}

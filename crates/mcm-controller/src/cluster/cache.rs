@@ -1,0 +1,178 @@
+//! Objects by name and by index, fed by a watch and by the answers to our own requests.
+//!
+//! Because answers go in at once, a decision always sees the writes before it. A lagging watch cannot undo them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::Bound,
+    sync::Arc,
+    time::Duration,
+};
+
+use mcm_api::Metadata;
+use tokio::time::Instant;
+
+use super::Kind;
+
+/// How long a deleted object is kept from coming back: longer than any request or watch can lag.
+const TOMBSTONE_LIFE: Duration = Duration::from_mins(5);
+
+/// An entry of an index: the index's name, and the value.
+pub(crate) type Term<'a> = (&'static str, &'a str);
+/// An object before and after a change.
+pub(super) type Change<K> = (Option<Arc<K>>, Option<Arc<K>>);
+
+struct Entry<K> {
+    object: Arc<K>,
+    /// The tick at which it was last confirmed.
+    tick: u64,
+}
+
+pub(crate) struct Cache<K> {
+    entries: BTreeMap<Arc<str>, Entry<K>>,
+    terms: fn(&K) -> Vec<Term<'_>>,
+    indexes: BTreeMap<&'static str, BTreeSet<(Box<str>, Arc<str>)>>,
+    /// The UIDs of deleted objects, each with the tick of its deletion.
+    tombstones: BTreeMap<Arc<str>, u64>,
+    burials: VecDeque<(Instant, Arc<str>)>,
+    /// Counts what the cache is told, so that a list can tell what is newer than itself.
+    tick: u64,
+}
+
+fn version(object: &impl Metadata) -> Option<u128> {
+    object.meta().resource_version.as_deref()?.parse().ok()
+}
+
+impl<K: Kind> Cache<K> {
+    pub(super) fn new(terms: fn(&K) -> Vec<Term<'_>>) -> Self {
+        let (entries, indexes, tombstones, burials) = Default::default();
+        Self { entries, terms, indexes, tombstones, burials, tick: 0 }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Arc<K>> {
+        self.entries.get(key).map(|entry| &entry.object)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<K>> {
+        self.entries.values().map(|entry| &entry.object)
+    }
+
+    /// The objects with this index entry, by name.
+    pub fn with<'a>(&'a self, (index, value): Term<'a>) -> impl Iterator<Item = &'a Arc<K>> {
+        let from = Bound::Included((Box::from(value), Arc::from("")));
+        let entries = self.indexes.get(index).map(|index| index.range((from, Bound::Unbounded))).into_iter().flatten();
+        entries.take_while(move |(found, _)| **found == *value).filter_map(|(_, key)| self.get(key))
+    }
+
+    pub(super) fn tick(&self) -> u64 {
+        self.tick
+    }
+
+    /// Takes the object in, unless something newer is known. A list that began at tick `listed_at` also overrules what
+    /// was known before it, because versions go backwards when etcd is restored.
+    pub(super) fn put(&mut self, key: &str, object: Arc<K>, listed_at: Option<u64>) -> Option<Change<K>> {
+        let counts = |tick: u64| listed_at.is_none_or(|listed_at| tick > listed_at);
+        if self.tombstones.get(object.id()).is_some_and(|tick| counts(*tick)) {
+            return None;
+        }
+        self.tombstones.remove(object.id());
+        self.tick += 1;
+        if let Some(known) = self.entries.get_mut(key) {
+            let is_same = known.object.meta().resource_version == object.meta().resource_version;
+            let is_newer = version(&*known.object).zip(version(&*object)).is_some_and(|(known, new)| known > new);
+            if is_same && known.object.id() == object.id() {
+                known.tick = self.tick;
+                return None;
+            } else if is_newer && counts(known.tick) {
+                return None;
+            }
+        }
+        let old = self.take(key);
+        let key: Arc<str> = key.into();
+        for (index, value) in (self.terms)(&object) {
+            self.indexes.entry(index).or_default().insert((value.into(), Arc::clone(&key)));
+        }
+        self.entries.insert(key, Entry { object: Arc::clone(&object), tick: self.tick });
+        Some((old, Some(object)))
+    }
+
+    /// Records that the object with this UID is gone for good.
+    pub(super) fn bury(&mut self, key: &str, uid: &str) -> Option<Change<K>> {
+        let now = Instant::now();
+        while let Some((_, uid)) = self.burials.pop_front_if(|(at, _)| now - *at > TOMBSTONE_LIFE) {
+            self.tombstones.remove(&uid);
+        }
+        self.tick += 1;
+        let uid: Arc<str> = uid.into();
+        if self.tombstones.insert(Arc::clone(&uid), self.tick).is_none() {
+            self.burials.push_back((now, Arc::clone(&uid)));
+        }
+        self.get(key).filter(|object| object.id() == &*uid)?;
+        Some((self.take(key), None))
+    }
+
+    /// The objects that nothing has confirmed since that tick.
+    pub(super) fn unconfirmed_since(&self, tick: u64) -> impl Iterator<Item = &Arc<K>> {
+        self.entries.values().filter(move |entry| entry.tick <= tick).map(|entry| &entry.object)
+    }
+
+    fn take(&mut self, key: &str) -> Option<Arc<K>> {
+        let (key, entry) = self.entries.remove_entry(key)?;
+        for (index, value) in (self.terms)(&entry.object) {
+            self.indexes.entry(index).or_default().remove(&(value.into(), Arc::clone(&key)));
+        }
+        Some(entry.object)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use mcm_api::Machine;
+    use serde_json::json;
+
+    use super::*;
+
+    fn machine(uid: &str, version: u32, class: &str) -> Arc<Machine> {
+        let metadata = json!({ "name": "m", "uid": uid, "resourceVersion": version.to_string() });
+        serde_json::from_value::<Machine>(json!({ "metadata": metadata, "spec": { "class": { "name": class } } }))
+            .unwrap()
+            .into()
+    }
+
+    fn cache() -> Cache<Machine> {
+        Cache::new(|machine| vec![("class", &machine.spec.class.name)])
+    }
+
+    #[test]
+    fn a_lagging_watch_undoes_neither_a_write_nor_a_deletion() {
+        let mut cache = cache();
+        cache.put("m", machine("a", 10, "large"), None);
+        assert!(cache.put("m", machine("a", 9, "small"), None).is_none());
+        cache.bury("m", "a");
+        assert!(cache.put("m", machine("a", 11, "small"), None).is_none());
+        cache.put("m", machine("b", 12, "small"), None);
+        assert!(cache.bury("m", "a").is_none() && cache.get("m").is_some());
+    }
+
+    #[test]
+    fn a_list_overrules_what_came_before_it_but_not_what_came_since() {
+        let mut cache = cache();
+        cache.put("m", machine("a", 10, "large"), None);
+        let listed_at = cache.tick();
+        assert_eq!(cache.unconfirmed_since(listed_at).count(), 1);
+        assert!(cache.put("m", machine("a", 5, "restored"), Some(listed_at)).is_some());
+
+        let listed_at = cache.tick();
+        cache.put("m", machine("a", 7, "written"), None);
+        assert!(cache.put("m", machine("a", 6, "listed"), Some(listed_at)).is_none());
+        assert_eq!(cache.unconfirmed_since(listed_at).count(), 0);
+    }
+
+    #[test]
+    fn an_index_follows_its_object() {
+        let mut cache = cache();
+        cache.put("m", machine("a", 1, "small"), None);
+        cache.put("m", machine("a", 2, "smaller"), None);
+        assert_eq!(["small", "smaller"].map(|class| cache.with(("class", class)).count()), [0, 1]);
+    }
+}

@@ -1,0 +1,138 @@
+//! Keeps a store up to date: a list, then one watch after another.
+
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use kube::{api::WatchParams, core::Status};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{info, warn};
+
+use super::{Error, Kind, Result, Store, api::parse};
+use crate::{env::Dice, retry::Policy};
+
+/// The server sends a bookmark every minute, so a longer silence is not a quiet cluster.
+const LONGEST_SILENCE: Duration = Duration::from_secs(90);
+/// How late the end of a watch may be before its connection counts as dead.
+const SLACK: Duration = Duration::from_secs(10);
+
+/// How often a watch is renewed, and how often everything is listed again.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pace {
+    pub lifetime: Duration,
+    pub relist: Duration,
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+impl<K: Kind> Store<K> {
+    /// Follows the server for ever. `turn` is held during the first list.
+    pub async fn follow(&self, pace: Pace, dice: &Dice, turn: impl Sized) {
+        let mut turn = Some(turn);
+        let (mut failures, mut relist_at) = (0, Instant::now());
+        loop {
+            let began = Instant::now();
+            let mut heard_at = began;
+            let round = async {
+                if began >= relist_at {
+                    *self.version.lock() = None;
+                    let listed = self.relist().await;
+                    turn.take();
+                    *self.version.lock() = Some(listed?);
+                    relist_at = Instant::now() + pace.relist + dice.jitter(pace.relist / 2);
+                    self.health.send_if_modified(|health| !std::mem::replace(&mut health.is_synced, true));
+                }
+                self.watch(dice.jitter(pace.lifetime), &mut heard_at).await
+            };
+            let outcome = round.await;
+            // A watch that ends at once must not be renewed in a tight loop, even if it ends well.
+            let has_lasted = began.elapsed() > Duration::from_secs(1) && heard_at > began
+                || outcome.is_ok() && began.elapsed() > Duration::from_millis(500);
+            failures = if has_lasted { 0 } else { failures + 1 };
+            let mut pause = Duration::ZERO;
+            match outcome {
+                Ok(()) => {}
+                Err(error) if is_expired(&error) => relist_at = Instant::now(),
+                Err(error) => {
+                    pause = error.retry_after();
+                    self.note_failure(error, heard_at, failures);
+                }
+            }
+            if failures > 0 {
+                pause = pause.max(Policy::WATCH.delay(failures, dice));
+            }
+            sleep(pause).await;
+        }
+    }
+
+    fn note_failure(&self, error: Error, heard_at: Instant, failures: u32) {
+        if failures <= 1 || failures.is_power_of_two() {
+            warn!(kind = %K::kind(&()), server = self.api.host(), %error, "cannot watch; retrying");
+        }
+        self.health.send_modify(|health| {
+            health.failure = Some((error, health.failure.take().map_or(heard_at, |(_, since)| since)))
+        });
+    }
+
+    /// Applies events until the watch ends. A connection that breaks is no failure unless the next cannot be made.
+    async fn watch(&self, lifetime: Duration, heard_at: &mut Instant) -> Result<()> {
+        let seconds = lifetime.as_secs().clamp(1, 290) as u32;
+        let params = WatchParams { field_selector: self.fields(), timeout: Some(seconds), ..WatchParams::default() };
+        let version = self.version.lock().clone().unwrap_or_default();
+        let mut body = self.api.open(self.url().watch(&params, &version)).await?;
+        if self.health.send_if_modified(|health| health.failure.take().is_some()) {
+            info!(kind = %K::kind(&()), server = self.api.host(), "watching again");
+        }
+        *heard_at = Instant::now();
+        let overdue_at = Instant::now() + Duration::from_secs(seconds.into()) + SLACK;
+        let mut unread = Vec::new();
+        loop {
+            let patience = LONGEST_SILENCE.min(overdue_at.saturating_duration_since(Instant::now()));
+            let chunk = match timeout(patience, body.frame()).await {
+                Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
+                Ok(Some(Err(_)) | None) => return Ok(()),
+                // Not every server sends bookmarks, so this silence proves nothing. A new connection costs little.
+                Err(_) if Instant::now() < overdue_at => return Ok(()),
+                Err(_) => return Err(self.api.note_stall(heard_at.elapsed())),
+            };
+            *heard_at = Instant::now();
+            for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+                match (piece.ends_with(b"\n"), unread.is_empty()) {
+                    (true, true) => self.apply(piece)?,
+                    (true, false) => self.apply(&[&std::mem::take(&mut unread), piece].concat())?,
+                    (false, _) => unread.extend_from_slice(piece),
+                }
+            }
+        }
+    }
+
+    fn apply(&self, line: &[u8]) -> Result<()> {
+        let event: Event = parse(line)?;
+        let json = event.object.get().as_bytes();
+        if event.r#type == "ERROR" {
+            return Err(Error::Status(Box::new(parse::<Status>(json)?)));
+        }
+        let object = Self::decode(json)?;
+        let version = object.meta().resource_version.clone();
+        match event.r#type {
+            "ADDED" | "MODIFIED" => drop(self.put(object, None)),
+            "DELETED" => self.bury(&object),
+            _ => {}
+        }
+        *self.version.lock() = version;
+        Ok(())
+    }
+}
+
+/// Whether the server can no longer say what has happened since our version.
+fn is_expired(error: &Error) -> bool {
+    let Error::Status(status) = error else { return false };
+    status.code == 410
+        || status.details.iter().flat_map(|it| &it.causes).any(|cause| cause.reason == "ResourceVersionTooLarge")
+}

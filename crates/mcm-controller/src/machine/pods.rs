@@ -1,0 +1,206 @@
+//! The requests of a drain, and the clean-up after a VM is gone.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use kube::api::{DeleteParams, PostParams};
+use mcm_api::Metadata;
+use mcm_core::{
+    drain::{Answer, Cause, Refusal, Request, Verb, Volume, diagnose},
+    text::clock,
+    view::{Attachment, Name, Pod},
+};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use tracing::{debug, info, warn};
+
+use super::Basis;
+use crate::{
+    cluster::{Api, Error, Result, Store, Url},
+    context::Context,
+    index,
+    retry::Policy,
+    workload::Subscription,
+};
+
+/// Marking a pod must not hold up its removal.
+const MARK_DEADLINE: Duration = Duration::from_secs(2);
+
+pub(super) fn start(context: &Arc<Context>, requests: Vec<Request>, basis: Basis) {
+    for request in requests {
+        context.machine_state.remember(&basis.machine, |memory| memory.attempts.begin(&request));
+        let Some(subscription) = basis.subscription.clone() else { continue };
+        let (owner, machine) = (Arc::clone(context), Arc::clone(&basis.machine));
+        context.spawn(async move {
+            let context = &*owner;
+            let permit = context.workloads.pod_requests.acquire().await;
+            let result = Box::pin(send(context, &subscription, &request)).await;
+            let patience = result.as_ref().err().map(Error::retry_after).unwrap_or_default();
+            let answer = match result {
+                Ok(answer) => answer,
+                Err(error) => Box::pin(refusal(context, &subscription, &request.pod, &error)).await,
+            };
+            drop(permit);
+            note(context, machine.name(), &request, &answer);
+            let backoff = |answers| Policy::POD.delay(answers, &context.seams.dice).max(patience);
+            let state = &context.machine_state;
+            state.remember(&machine, |memory| memory.attempts.finish(&request, answer, context.now(), backoff));
+            state.queue.resume(machine.name());
+        });
+    }
+}
+
+async fn send(context: &Context, subscription: &Subscription, Request { verb, pod, .. }: &Request) -> Result<Answer> {
+    match verb {
+        Verb::FindVolumes => return find_volumes(context, pod).await.map(Answer::Volumes),
+        Verb::Delete => subscription.pods.store.delete(pod, DeleteParams::default()).await?,
+        Verb::Evict => {
+            let eviction = json!({
+                "apiVersion": "policy/v1",
+                "kind": "Eviction",
+                "metadata": { "name": pod.name(), "namespace": pod.namespace_name() },
+                "deleteOptions": { "preconditions": { "uid": pod.id() } },
+            });
+            let body = eviction.to_string().into_bytes();
+            let request =
+                Store::url_of(&**pod).create_subresource("eviction", pod.name(), &PostParams::default(), body);
+            // A 429 is an answer here, and must not be retried behind the drain's back.
+            context.seams.target.send_once(request).await?;
+        }
+    }
+    Ok(Answer::Accepted)
+}
+
+async fn refusal(context: &Context, subscription: &Subscription, pod: &Pod, error: &Error) -> Answer {
+    let refusal = match error {
+        Error::Status(status) => Refusal::of(status),
+        Error::NoAnswer(_) | Error::NotSent(_) => Refusal::unanswered(&error.to_string()),
+    };
+    let mut replicas = None;
+    match refusal {
+        // If this read fails too, the next try will tell.
+        Refusal::Outdated => drop(subscription.pods.store.catch_up(pod).await),
+        Refusal::Budget(_) => {
+            let budgets = subscription.guards.budgets.store.with((index::NAMESPACE, pod.namespace_name()));
+            let with = |replicas| diagnose(pod, &budgets, Some(replicas));
+            if with(0) != with(i32::MAX) {
+                replicas = owner_replicas(context, pod).await;
+            }
+        }
+        _ => {}
+    }
+    Answer::Refused(refusal, replicas)
+}
+
+/// How many pods the pod's controller asks for, if it is of a kind that we may read.
+async fn owner_replicas(context: &Context, pod: &Pod) -> Option<i32> {
+    let owner = pod.controller()?;
+    let plural = match (owner.api_version.as_str(), owner.kind.as_str()) {
+        ("apps/v1", "ReplicaSet") => "replicasets",
+        ("apps/v1", "StatefulSet") => "statefulsets",
+        _ => return None,
+    };
+    let url = Url::new(format!("/apis/apps/v1/namespaces/{}/{plural}", pod.namespace_name()));
+    let read = context.seams.target.get::<Value>(&url, &owner.name).await;
+    let owner =
+        read.inspect_err(|error| warn!(pod = %Name::of(pod), %error, "cannot read the pod's controller")).ok()??;
+    owner["spec"]["replicas"].as_i64()?.try_into().ok()
+}
+
+async fn find_volumes(context: &Context, pod: &Pod) -> Result<Vec<Volume>> {
+    let target = &context.seams.target;
+    let mut volumes = Vec::new();
+    for claim in &pod.claims {
+        let found: Option<PersistentVolumeClaim> =
+            target.get(&Api::url::<PersistentVolumeClaim>(Some(pod.namespace_name())), claim).await?;
+        let Some(name) = found.and_then(|claim| claim.spec?.volume_name).filter(|name| !name.is_empty()) else {
+            continue;
+        };
+        let volume: Option<PersistentVolume> = target.get(&Api::url::<PersistentVolume>(None), &name).await?;
+        let id = match volume.and_then(|volume| volume.spec) {
+            None => None,
+            Some(spec) => match &spec.csi {
+                Some(csi) => Some(format!("{}^{}", csi.driver, csi.volume_handle)),
+                // Without its ID, the volume is still followed by its VolumeAttachment.
+                None => context
+                    .cloud
+                    .volume_id(&spec)
+                    .await
+                    .inspect_err(|error| warn!(volume = name, %error, "cannot get the volume's ID"))
+                    .ok()
+                    .flatten(),
+            },
+        };
+        volumes.push(Volume { name, claim: claim.clone(), id, had_attachment: false });
+    }
+    Ok(volumes)
+}
+
+fn note(context: &Context, machine: &str, request: &Request, answer: &Answer) {
+    let (metrics, pod) = (&context.seams.metrics, Name::of(&*request.pod));
+    match (request.verb, answer) {
+        (Verb::Evict, Answer::Accepted) => {
+            debug!(machine, %pod, "pod evicted");
+            metrics.eviction("evicted");
+        }
+        (Verb::Delete, Answer::Accepted) => {
+            info!(machine, %pod, "pod deleted without an eviction");
+            metrics.eviction("deleted");
+        }
+        (verb, Answer::Refused(refusal, _)) => {
+            if let Refusal::Other(Cause::RequestFailed(error) | Cause::Forbidden(error)) = refusal {
+                warn!(machine, %pod, error, "a request of the drain failed");
+                metrics.failure(&context.machine_state.queue);
+            }
+            if verb != Verb::FindVolumes {
+                metrics.eviction(refusal.outcome());
+            }
+        }
+        _ => {}
+    }
+}
+
+/// The condition that tells a pod's controller that it did not fail by itself.
+pub(crate) fn disruption(context: &Context, reason: &str, message: &str) -> Value {
+    let now = clock(context.now());
+    json!({ "type": "DisruptionTarget", "status": "True", "reason": reason, "message": message, "lastTransitionTime": now })
+}
+
+/// Removes what was bound to a VM that is gone. One failure does not spare the rest.
+pub(super) async fn free(
+    context: &Context,
+    basis: &Basis,
+    pods: &[Arc<Pod>],
+    attachments: &[Arc<Attachment>],
+) -> Result<()> {
+    let Some(subscription) = &basis.subscription else { return Ok(()) };
+    let machine = basis.machine.name();
+    let pods =
+        stream::iter(0..pods.len()).map(|index| remove(context, machine, &subscription.pods.store, &pods[index]));
+    let attachments = stream::iter(0..attachments.len()).map(async |index| {
+        subscription.guards.attachments.store.delete(&attachments[index], DeleteParams::default()).await?;
+        info!(machine, attachment = attachments[index].name(), "VolumeAttachment deleted, as its VM is gone");
+        Ok(())
+    });
+    let (pods, attachments): (Vec<_>, Vec<_>) =
+        futures::join!(pods.buffer_unordered(16).collect(), attachments.buffer_unordered(4).collect());
+    pods.into_iter().chain(attachments).filter(|result| !result.as_ref().is_err_and(Error::is_outdated)).collect()
+}
+
+async fn remove(context: &Context, machine: &str, store: &Store<Pod>, pod: &Pod) -> Result<()> {
+    if !pod.is_finished {
+        // A Job counts a pod only once its phase is final, and no kubelet is left to make it so.
+        let mut status = json!({ "phase": "Failed" });
+        if pod.disruption.is_none() {
+            status["conditions"] = json!([disruption(context, "DeletionByMachineController", "The node's VM is gone")]);
+        }
+        if let Ok(Err(error)) = timeout(MARK_DEADLINE, store.merge_status(pod, status)).await {
+            debug!(machine, pod = %Name::of(pod), %error, "cannot mark the pod");
+        }
+    }
+    store.delete(pod, DeleteParams::default().grace_period(0)).await?;
+    info!(machine, pod = %Name::of(pod), "pod force-deleted, as its VM is gone");
+    context.seams.metrics.eviction("force_deleted");
+    Ok(())
+}

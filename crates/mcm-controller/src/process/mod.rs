@@ -1,0 +1,150 @@
+//! The process around the controllers: its log, its endpoints, its checks, its Leases and its end.
+
+mod connection;
+mod leader;
+mod logging;
+mod permissions;
+mod preflight;
+mod server;
+
+use std::{
+    process::ExitCode,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use clap::Args;
+use connection::Connection;
+use futures::future::{OptionFuture, pending};
+use jiff::Timestamp;
+use leader::Candidate;
+use mcm_provider::Provider;
+use rand::{SeedableRng, rngs::StdRng};
+use server::Endpoints;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::oneshot,
+    time::timeout,
+};
+use tracing::{error, info, warn};
+
+use crate::{
+    cluster::Lease,
+    config::Config,
+    context::{Context, Seams},
+    env::Dice,
+    flags::{self, Flags, Parsed},
+    metrics::Metrics,
+};
+
+/// Gardener gives the pod 5 s to end.
+const RESIGN_DEADLINE: Duration = Duration::from_secs(3);
+
+pub(crate) fn main<A: Args>(provider: impl AsyncFnOnce(A) -> Result<Option<Arc<dyn Provider>>, String>) -> ExitCode {
+    let Parsed { flags, own, ignored } = flags::parse::<A>(std::env::args_os()).unwrap_or_else(|error| error.exit());
+    logging::start(flags.process.logging_format, flags.process.v);
+    ignored.into_iter().for_each(|(flag, why)| warn!("--{flag} has no effect. {why}."));
+    // With two crypto backends in a binary, rustls panics unless one was chosen. An extension may have chosen already.
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds small and without CMake")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+
+    // One thread is enough for thousands of Machines, and keeps the process small.
+    let result = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(|error| format!("cannot start: {error}"));
+    let result = result.and_then(|runtime| {
+        let result = runtime.block_on(async { Box::pin(run(&flags, provider(own).await?)).await });
+        runtime.shutdown_background();
+        result
+    });
+    result.inspect_err(|message| error!("{message}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+async fn run(flags: &Flags, provider: Option<Arc<dyn Provider>>) -> Result<(), String> {
+    let listen = |kind| signal(kind).map_err(|error| format!("cannot listen for signals: {error}"));
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let config = flags.config(provider.is_some())?;
+    let (metrics, dice, lease) = (Arc::new(Metrics::new()), Dice::new(StdRng::from_os_rng()), Lease::default());
+    let connections = connect(flags, &config, &metrics).await?;
+    let [control, target] =
+        [&connections[0], &connections[connections.len() - 1]].map(|connection| connection.api.clone());
+
+    info!(version = env!("CARGO_PKG_VERSION"), namespace = config.namespace, controllers = ?config.controllers, "starting");
+    if provider.is_none() {
+        info!("no provider is given, so the machine controller does not run; another process must control Machines");
+    }
+    let configuration = serde_json::json!({ "flags": format!("{flags:?}") }).to_string();
+    let endpoints = Arc::new(Endpoints { metrics: Arc::clone(&metrics), is_checked: false.into(), configuration });
+    server::serve(flags.process.address, &ports(flags, &config), Arc::clone(&endpoints)).await?;
+
+    let candidate = flags.election.leader_elect.then(|| {
+        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+        let (names, identity) =
+            (leader::lease_names(config.controllers), format!("{}_{}", host.trim(), dice.suffix(10)));
+        Candidate::new(control.clone(), &config.namespace, names, identity, flags.election.clone())
+    });
+    let work = async {
+        preflight::check(&config, &control, &target, &dice).await?;
+        endpoints.is_checked.store(true, Ordering::Relaxed);
+        let (elect, elected) = oneshot::channel();
+        let election = OptionFuture::from(candidate.as_ref().map(|candidate| candidate.lead(&lease, elect)));
+        let controllers = async {
+            // The caches are filled only now, so that they hold all that the last leader did.
+            if candidate.is_some() && elected.await.is_err() {
+                pending::<()>().await;
+            }
+            let [control, target] = [&control, &target].map(|api| api.restricted(lease.clone(), flags.rate()));
+            let (lease, clock, dice, metrics) =
+                (lease.clone(), Arc::new(Timestamp::now), dice.clone(), Arc::clone(&metrics));
+            let context =
+                Context::new(config.clone(), Seams { control, target, provider, lease, clock, dice, metrics });
+            context.seams.metrics.attach(&context);
+            // In a task of their own, the controllers cannot starve the renewal of the Leases.
+            let mut task = tokio::task::JoinSet::new();
+            task.spawn(async move { context.run().await });
+            task.join_next().await
+        };
+        tokio::select! {
+            Some(why) = election => Err(format!("{why}; stopping")),
+            ended = controllers => Err(format!("the controllers have stopped: {ended:?}")),
+        }
+    };
+    let result = tokio::select! {
+        result = work => result,
+        _ = futures::future::join_all(connections.into_iter().map(Connection::keep_fresh)) => Ok(()),
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    lease.set(tokio::time::Instant::now());
+    if result.is_ok() {
+        info!("stopping");
+        let _ = timeout(RESIGN_DEADLINE, OptionFuture::from(candidate.as_ref().map(Candidate::resign))).await;
+    }
+    result
+}
+
+/// The control cluster, and after it the target cluster if that is another.
+async fn connect(flags: &Flags, config: &Config, metrics: &Arc<Metrics>) -> Result<Vec<Connection>, String> {
+    let (control, target) = (&*flags.clusters.control_kubeconfig, &*flags.clusters.target_kubeconfig);
+    let mut connections = Vec::new();
+    if !control.is_empty() {
+        connections.push(Connection::open("--control-kubeconfig", control, metrics).await?);
+    }
+    if config.settings.has_target && (control.is_empty() || control != target) {
+        connections.push(Connection::open("--target-kubeconfig", target, metrics).await?);
+    }
+    Ok(connections)
+}
+
+/// Without the flag, the ports of the upstream processes whose work this one does.
+fn ports(flags: &Flags, config: &Config) -> Vec<u16> {
+    let on = config.controllers;
+    let defaults = [(10258, on.fleet() || !on.machine), (10259, on.machine)]
+        .into_iter()
+        .filter_map(|(port, is_on)| is_on.then_some(port));
+    let mut ports = if flags.process.port.is_empty() { defaults.collect() } else { flags.process.port.clone() };
+    ports.sort_unstable();
+    ports.dedup();
+    ports
+}

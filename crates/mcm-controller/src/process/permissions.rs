@@ -1,0 +1,142 @@
+//! What the controllers must be allowed to do, and the check at start-up that they are.
+
+use futures::future::try_join_all;
+use k8s_openapi::api::authorization::v1::{ResourceRule, SelfSubjectAccessReview, SelfSubjectRulesReview};
+use serde_json::json;
+
+use crate::{
+    cluster::{Api, Error, Result},
+    config::Config,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Place {
+    /// The control cluster's namespace.
+    Control,
+    /// The whole target cluster.
+    Target,
+    /// Its `kube-system`.
+    Tokens,
+}
+
+/// One verb on one resource.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Need {
+    pub place: Place,
+    verb: &'static str,
+    /// As `resource.group/subresource`.
+    resource: &'static str,
+    /// Whether nothing at all works without it.
+    pub is_essential: bool,
+}
+
+pub(super) fn needs(config: &Config) -> Vec<Need> {
+    use Place::{Control, Target, Tokens};
+    let on = config.controllers;
+    let (machine, set, deployment, taints) = (on.machine, on.machine_set, on.machine_deployment, on.taint_eviction);
+    let table = [
+        (Control, "machines.machine.sapcloud.io", "list watch", true),
+        (Control, "machines.machine.sapcloud.io", "get patch delete", machine || set || deployment),
+        (Control, "machines.machine.sapcloud.io", "create", set),
+        (Control, "machines.machine.sapcloud.io/status", "patch", machine),
+        (Control, "machineclasses.machine.sapcloud.io", "list watch patch", machine),
+        (Control, "secrets", "list watch get patch", machine),
+        (Control, "machinesets.machine.sapcloud.io", "list watch", machine || on.fleet()),
+        (Control, "machinesets.machine.sapcloud.io", "get patch", on.fleet()),
+        (Control, "machinesets.machine.sapcloud.io", "create delete", deployment),
+        (Control, "machinesets.machine.sapcloud.io/status", "patch", set),
+        (Control, "machinedeployments.machine.sapcloud.io", "list watch get patch", on.fleet()),
+        (Control, "machinedeployments.machine.sapcloud.io/status", "patch", deployment),
+        (Control, "events", "create", true),
+        (Target, "nodes", "list watch patch", machine || deployment || taints),
+        (Target, "nodes", "get", machine || taints),
+        (Target, "nodes", "delete", machine),
+        (Target, "nodes/status", "patch", machine),
+        (Target, "pods", "list watch delete", machine || taints),
+        (Target, "pods/status", "patch", machine || taints),
+        (Target, "pods/eviction", "create", machine),
+        (Target, "poddisruptionbudgets.policy", "list watch", machine),
+        (Target, "volumeattachments.storage.k8s.io", "list watch delete", machine),
+        (Target, "persistentvolumeclaims", "get", machine),
+        (Target, "persistentvolumes", "get", machine),
+        (Target, "replicasets.apps", "get", machine),
+        (Target, "statefulsets.apps", "get", machine),
+        (Tokens, "secrets", "create get delete", machine),
+    ];
+    let needed = table
+        .into_iter()
+        .filter(|(place, .., is_needed)| *is_needed && (*place == Control || config.settings.has_target));
+    let one_per_verb = |(place, resource, verbs, _): (Place, &'static str, &'static str, bool)| {
+        let is_cached = place == Control || resource == "nodes";
+        verbs.split(' ').map(move |verb| Need {
+            place,
+            verb,
+            resource,
+            is_essential: is_cached && ["list", "watch"].contains(&verb),
+        })
+    };
+    needed.flat_map(one_per_verb).collect()
+}
+
+impl Need {
+    /// The group, the resource and the subresource.
+    fn parts(&self) -> (&'static str, &'static str, &'static str) {
+        let (qualified, subresource) = self.resource.split_once('/').unwrap_or((self.resource, ""));
+        let (resource, group) = qualified.split_once('.').unwrap_or((qualified, ""));
+        (group, resource, subresource)
+    }
+
+    /// The resource as a role names it.
+    fn role_name(&self) -> String {
+        let (_, resource, subresource) = self.parts();
+        format!("{resource}/{subresource}").trim_end_matches('/').into()
+    }
+
+    fn is_granted_by(&self, rule: &ResourceRule) -> bool {
+        let lists =
+            |list: Option<&Vec<String>>, wanted: &str| list.into_iter().flatten().any(|it| it == "*" || it == wanted);
+        lists(Some(&rule.verbs), self.verb)
+            && lists(rule.api_groups.as_ref(), self.parts().0)
+            && lists(rule.resources.as_ref(), &self.role_name())
+            && rule.resource_names.as_ref().is_none_or(Vec::is_empty)
+    }
+
+    pub fn describe(&self, namespace: &str) -> String {
+        let place = match self.place {
+            Place::Control => format!("in namespace {namespace} of the control cluster"),
+            Place::Target => "in the target cluster".into(),
+            Place::Tokens => "in namespace kube-system of the target cluster".into(),
+        };
+        let group = Some(self.parts().0).filter(|group| !group.is_empty()).map(|group| format!(" (API group {group})"));
+        format!("{} {}{} {place}", self.verb, self.role_name(), group.unwrap_or_default())
+    }
+}
+
+/// Those of `needs` that are not granted. `namespace` is `None` for the whole cluster.
+pub(super) async fn missing(api: &Api, namespace: Option<&str>, mut needs: Vec<Need>) -> Result<Vec<Need>> {
+    let unreadable = |error: serde_json::Error| Error::NoAnswer(error.to_string());
+    if needs.is_empty() {
+        return Ok(needs);
+    }
+    // One request settles most. Asked for a namespace that does not exist, it gives the cluster-wide rules alone.
+    let review = json!({ "spec": { "namespace": namespace.unwrap_or("mcm-cluster-wide-check") } });
+    let answer = api.create(&Api::url::<SelfSubjectRulesReview>(None), &review).await?;
+    let review: SelfSubjectRulesReview = serde_json::from_slice(&answer).map_err(unreadable)?;
+    let rules = review.status.map(|status| status.resource_rules).unwrap_or_default();
+    needs.retain(|need| !rules.iter().any(|rule| need.is_granted_by(rule)));
+
+    // Not every authorizer can list its rules, so the rest is asked one by one.
+    let ask = async |need: Need| {
+        let (group, resource, subresource) = need.parts();
+        let attributes = json!({ "namespace": namespace, "verb": need.verb, "group": group, "resource": resource, "subresource": subresource });
+        let answer = api
+            .create(
+                &Api::url::<SelfSubjectAccessReview>(None),
+                &json!({ "spec": { "resourceAttributes": attributes } }),
+            )
+            .await?;
+        let review: SelfSubjectAccessReview = serde_json::from_slice(&answer).map_err(unreadable)?;
+        Ok::<_, Error>(review.status.is_none_or(|status| !status.allowed).then_some(need))
+    };
+    Ok(try_join_all(needs.into_iter().map(ask)).await?.into_iter().flatten().collect())
+}

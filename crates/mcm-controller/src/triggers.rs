@@ -1,0 +1,105 @@
+//! Who is woken by which change.
+
+use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Metadata, Phase};
+use mcm_core::{
+    taints,
+    view::{Node, Secret},
+};
+
+use crate::{context::Context, fleet, index};
+
+fn both<'a, K>(old: Option<&'a K>, new: Option<&'a K>) -> impl Iterator<Item = &'a K> {
+    old.into_iter().chain(new)
+}
+
+/// Whether more has changed than the status.
+fn is_edit<K: Metadata>(old: Option<&K>, new: Option<&K>) -> bool {
+    let unversioned = |object: &K| kube::core::ObjectMeta { resource_version: None, ..object.meta().clone() };
+    old.map(unversioned) != new.map(unversioned)
+}
+
+pub(crate) fn machine(context: &Context, old: Option<&Machine>, new: Option<&Machine>) {
+    let on = context.config.controllers;
+    let differs = |field: &dyn Fn(&Machine) -> String| old.map(field) != new.map(field);
+    let has_turned =
+        differs(&|machine| format!("{} {} {:?}", machine.phase(), machine.is_deleting(), index::siblings(machine)));
+    let has_new_class = differs(&|machine| machine.spec.class.name.clone());
+    let has_new_node = differs(&|machine| format!("{:?} {}", machine.node_name(), machine.spec.provider_id));
+    for machine in both(old, new) {
+        if on.machine {
+            context.machine_state.queue.wake(machine.name());
+            if has_turned {
+                index::siblings(machine)
+                    .into_iter()
+                    .for_each(|siblings| context.machine_state.wake_unhealthy(context, siblings));
+            }
+            if has_new_class {
+                context.class_state.machine_changed(context, machine);
+            }
+        }
+        if on.taint_eviction && has_new_node {
+            machine.node_name().into_iter().for_each(|node| context.taints.queue.wake(node));
+        }
+        if on.fleet() {
+            fleet::wake_for_machine(context, machine);
+        }
+    }
+    context.machine_state.note_health(old, new.filter(|machine| *machine.phase() == Phase::Unknown));
+}
+
+pub(crate) fn class(context: &Context, old: Option<&MachineClass>, new: Option<&MachineClass>) {
+    context.class_state.class_changed(context, both(old, new));
+    let Some(class) = new.or(old) else { return };
+    wake_machines_of(context, class.name());
+    if old.map(|class| class.metadata.generation) != new.map(|class| class.metadata.generation) {
+        context.pools.retry_class(context, class.name());
+    }
+}
+
+pub(crate) fn secret(context: &Context, old: Option<&Secret>, new: Option<&Secret>) {
+    let Some(name) = new.or(old).map(Metadata::name) else { return };
+    context.class_state.secret_changed(name);
+    for class in context.classes.with((index::SECRET, name)) {
+        wake_machines_of(context, class.name());
+    }
+}
+
+pub(crate) fn wake_machines_of(context: &Context, class: &str) {
+    for machine in context.machines.with((index::CLASS, class)) {
+        context.machine_state.queue.wake(machine.name());
+    }
+}
+
+pub(crate) fn set(context: &Context, old: Option<&MachineSet>, new: Option<&MachineSet>) {
+    let on = context.config.controllers;
+    for set in both(old, new) {
+        if on.fleet() {
+            fleet::wake_for_set(context, set, is_edit(old, new));
+        }
+        // A repair may be waiting for the set to be whole.
+        if on.machine && old.map(|set| set.spec.replicas) != new.map(|set| set.spec.replicas) {
+            context.machine_state.wake_unhealthy(context, (index::OWNER, set.id()));
+        }
+    }
+}
+
+pub(crate) fn deployment(context: &Context, old: Option<&MachineDeployment>, new: Option<&MachineDeployment>) {
+    both(old, new).for_each(|deployment| fleet::wake_for_deployment(context, deployment, is_edit(old, new)));
+}
+
+pub(crate) fn node(context: &Context, old: Option<&Node>, new: Option<&Node>) {
+    let on = context.config.controllers;
+    let Some(name) = new.or(old).map(Metadata::name) else { return };
+    let marks = |node: &Node| (node.metadata.labels.clone(), node.metadata.annotations.clone());
+    for machine in context.machines.with((index::NODE, name)) {
+        if on.machine {
+            context.machine_state.queue.wake(machine.name());
+        }
+        if on.machine_deployment && old.map(marks) != new.map(marks) {
+            fleet::wake_for_machine(context, &machine);
+        }
+    }
+    if on.taint_eviction && both(old, new).any(|node| taints::evicting(node).next().is_some()) {
+        context.taints.queue.wake(name);
+    }
+}

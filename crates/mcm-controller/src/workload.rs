@@ -1,0 +1,223 @@
+//! What runs on a node, watched only while somebody needs it.
+//!
+//! Pods are watched per node. Budgets and VolumeAttachments cannot be selected by node, so all drains share one watch of
+//! each, which ends a while after the last drain.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use futures::{
+    FutureExt,
+    future::{AbortHandle, abortable},
+};
+use mcm_api::{Machine, Metadata, keys::annotation::DRAIN_RECORD};
+use mcm_core::{
+    drain::{Record, Workload},
+    machine::Watch,
+    view::{Attachment, Budget, Pod},
+};
+use parking_lot::Mutex;
+use tokio::{sync::Semaphore, time::sleep};
+
+use crate::{
+    cluster::{Health, Kind, Pace, Scope, Store},
+    context::{Context, listener},
+    index,
+};
+
+/// How many requests about pods may be in flight.
+const POD_REQUESTS: usize = 32;
+/// How many new pod watches may queue for their first list among those requests. So drains start no faster than
+/// earlier ones get their evictions through, and the number of open watches stays small.
+const STARTING: usize = 2;
+const LINGER: Duration = Duration::from_mins(1);
+
+/// A store, and the watch that feeds it for as long as this lives.
+pub(crate) struct Feed<K> {
+    pub store: Arc<Store<K>>,
+    task: AbortHandle,
+}
+
+impl<K> Drop for Feed<K> {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl<K: Kind> Feed<K> {
+    /// `on_health` is called when the first list is in, and when the watch fails or recovers.
+    fn start(context: &Arc<Context>, store: Store<K>, on_health: impl Fn(&Context) + Send + 'static) -> Self {
+        let (store, owner) = (Arc::new(store), Arc::clone(context));
+        let (watched, mut health) = (Arc::clone(&store), store.health());
+        let (task, handle) = abortable(async move {
+            let context = &*owner;
+            let follow = async {
+                let starting = context.workloads.starting.acquire().await;
+                let turn = (starting, context.workloads.pod_requests.acquire().await);
+                let pace = Pace { lifetime: Duration::from_secs(290), relist: context.config.relist_period };
+                watched.follow(pace, &context.seams.dice, turn).await;
+            };
+            let report = async move {
+                while health.changed().await.is_ok() {
+                    on_health(context);
+                }
+            };
+            futures::join!(follow, report);
+        });
+        context.spawn(task.map(drop));
+        Self { store, task: handle }
+    }
+
+    pub fn health(&self) -> Health {
+        self.store.health().borrow().clone()
+    }
+}
+
+pub(crate) struct Guards {
+    pub budgets: Feed<Budget>,
+    pub attachments: Feed<Attachment>,
+}
+
+/// Keeps the watches for one node's drain open.
+#[derive(Clone)]
+pub(crate) struct Subscription {
+    pub node: String,
+    pub pods: Arc<Feed<Pod>>,
+    pub guards: Arc<Guards>,
+}
+
+pub(crate) struct Workloads {
+    pods: Mutex<BTreeMap<String, Weak<Feed<Pod>>>>,
+    /// With whether a drain has asked for them since the last check.
+    guards: Mutex<Option<(Arc<Guards>, bool)>>,
+    starting: Semaphore,
+    pub pod_requests: Semaphore,
+}
+
+impl Default for Workloads {
+    fn default() -> Self {
+        Self {
+            pods: Mutex::default(),
+            guards: Mutex::default(),
+            starting: Semaphore::new(STARTING),
+            pod_requests: Semaphore::new(POD_REQUESTS),
+        }
+    }
+}
+
+impl Workloads {
+    pub fn pods(&self, context: &Arc<Context>, node: &str) -> Arc<Feed<Pod>> {
+        let mut feeds = self.pods.lock();
+        feeds.get(node).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let (one, other) = (node.to_owned(), node.to_owned());
+            let on_change = listener(&Arc::downgrade(context), move |context, _, _| wake(context, &one));
+            let store = Store::new(&context.seams.target, Scope::Node(node.into()), index::none, on_change);
+            let feed = Arc::new(Feed::start(context, store, move |context| wake(context, &other)));
+            feeds.insert(node.into(), Arc::downgrade(&feed));
+            feed
+        })
+    }
+
+    pub fn subscribe(&self, context: &Arc<Context>, node: &str) -> Subscription {
+        let start = || {
+            let (this, target) = (&Arc::downgrade(context), &context.seams.target);
+            let budgets = Store::new(target, Scope::Cluster, index::of_budget, listener(this, budget_changed));
+            let attachments =
+                Store::new(target, Scope::Cluster, index::of_attachment, listener(this, attachment_changed));
+            let wake_all =
+                |context: &Context| context.workloads.watched().iter().for_each(|(node, _)| wake(context, node));
+            Arc::new(Guards {
+                budgets: Feed::start(context, budgets, wake_all),
+                attachments: Feed::start(context, attachments, wake_all),
+            })
+        };
+        let mut slot = self.guards.lock();
+        let guards = slot.take().map_or_else(start, |(guards, _)| guards);
+        *slot = Some((Arc::clone(&guards), true));
+        Subscription { node: node.into(), pods: self.pods(context, node), guards }
+    }
+
+    /// The nodes whose pods are watched.
+    pub fn watched(&self) -> Vec<(String, Arc<Feed<Pod>>)> {
+        self.pods.lock().iter().filter_map(|(node, feed)| Some((node.clone(), feed.upgrade()?))).collect()
+    }
+
+    /// Ends the shared watches once they are idle.
+    pub async fn run(&self) {
+        loop {
+            sleep(LINGER).await;
+            self.pods.lock().retain(|_, feed| feed.strong_count() > 0);
+            self.guards
+                .lock()
+                .take_if(|(guards, was_asked_for)| !std::mem::take(was_asked_for) && Arc::strong_count(guards) == 1);
+        }
+    }
+}
+
+impl Subscription {
+    /// What a decision gets to see. A drain goes on without budgets or VolumeAttachments that it may not read: the
+    /// eviction API enforces the former anyway, and the Node's status also lists the latter.
+    pub fn watch(&self, machine: &Machine) -> Watch {
+        let Guards { budgets, attachments } = &*self.guards;
+        for (health, is_essential) in
+            [(self.pods.health(), true), (attachments.health(), false), (budgets.health(), false)]
+        {
+            match health.failure {
+                Some((error, _)) if error.is_lasting() && !is_essential => {}
+                Some((error, _)) if error.is_lasting() || !health.is_synced => return Watch::Failed(error.trouble()),
+                _ if !health.is_synced => return Watch::Starting,
+                _ => {}
+            }
+        }
+        let pods = self.pods.store.all();
+        let namespaces: BTreeSet<_> = pods.iter().map(|pod| pod.namespace_name()).collect();
+        let budgets =
+            namespaces.into_iter().flat_map(|namespace| budgets.store.with((index::NAMESPACE, namespace))).collect();
+        let leaving = Record::of(machine).departures.into_iter().flat_map(|departure| departure.volumes);
+        let elsewhere = leaving
+            .flat_map(|volume| attachments.store.with((index::VOLUME, &volume.name)))
+            .filter(|it| it.node() != self.node);
+        let attachments = attachments.store.with((index::NODE, &self.node)).into_iter().chain(elsewhere).collect();
+        Watch::On(Workload { pods, budgets, attachments })
+    }
+}
+
+fn wake(context: &Context, node: &str) {
+    let on = context.config.controllers;
+    for machine in context.machines.with((index::NODE, node)).iter().filter(|_| on.machine) {
+        context.machine_state.queue.resume(machine.name());
+    }
+    if on.taint_eviction {
+        context.taints.queue.wake(node);
+    }
+}
+
+fn budget_changed(context: &Context, old: Option<&Budget>, new: Option<&Budget>) {
+    for (node, feed) in context.workloads.watched() {
+        let is_touched =
+            feed.store.read().all().any(|pod| old.into_iter().chain(new).any(|budget| budget.selects(pod)));
+        if is_touched {
+            wake(context, &node);
+        }
+    }
+}
+
+fn attachment_changed(context: &Context, old: Option<&Attachment>, new: Option<&Attachment>) {
+    let Some(attachment) = new.or(old) else { return };
+    let follows_it = |machine: &Machine| {
+        machine
+            .annotation(DRAIN_RECORD)
+            .zip(attachment.volume())
+            .is_some_and(|(record, volume)| record.contains(volume))
+    };
+    for (node, _) in context.workloads.watched() {
+        if node == attachment.node()
+            || context.machines.with((index::NODE, &node)).iter().any(|machine| follows_it(machine))
+        {
+            wake(context, &node);
+        }
+    }
+}

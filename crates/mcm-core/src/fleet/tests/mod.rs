@@ -1,0 +1,220 @@
+//! Drives [`decide`] as the controller does, against a cluster that is a few vectors.
+
+mod deployments;
+mod in_place;
+mod properties;
+mod sets;
+
+use mcm_api::{Phase, keys::annotation};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::fixtures::{at, node, parse, secs, with};
+
+#[derive(Clone, Debug, Default)]
+struct World {
+    deployment: Option<Arc<MachineDeployment>>,
+    sets: Vec<Arc<MachineSet>>,
+    machines: Vec<Arc<Machine>>,
+    nodes: Vec<Arc<Node>>,
+    memory: Memory,
+    settings: Settings,
+    now: i64,
+    made: usize,
+    deleted: Vec<String>,
+    notices: Vec<&'static str>,
+    wake: Wake,
+}
+
+fn pool_spec(replicas: i32) -> Value {
+    let labels = json!({ "name": "pool" });
+    let template =
+        json!({ "metadata": { "labels": labels }, "spec": { "class": { "kind": "MachineClass", "name": "v1" } } });
+    json!({ "replicas": replicas, "selector": { "matchLabels": labels }, "template": template })
+}
+
+fn rolling(surge: impl Into<Value>, unavailable: impl Into<Value>) -> Value {
+    json!({ "type": "RollingUpdate", "rollingUpdate": { "maxSurge": surge.into(), "maxUnavailable": unavailable.into() } })
+}
+
+/// Stores an object as the API server would: one that is deleted and has no finalizer is gone.
+fn store<K: Metadata>(objects: &mut Vec<Arc<K>>, new: K) {
+    let index = objects.iter().position(|old| old.name() == new.name()).unwrap();
+    match new.is_deleting() && new.meta().finalizers.as_ref().is_none_or(Vec::is_empty) {
+        true => drop(objects.remove(index)),
+        false => objects[index] = Arc::new(new),
+    }
+}
+
+impl World {
+    fn with_deployment(replicas: i32, strategy: Value) -> Self {
+        let deployment = parse(json!({ "metadata": { "name": "pool", "uid": "pool" }, "spec": pool_spec(replicas) }));
+        let deployment = with(&deployment, json!({ "spec": { "strategy": strategy } }));
+        let mut world = Self { deployment: Some(Arc::new(deployment)), ..Self::default() };
+        world.settle();
+        world
+    }
+
+    fn with_set(replicas: i32) -> Self {
+        let set = parse(json!({ "metadata": { "name": "set", "uid": "set" }, "spec": pool_spec(replicas) }));
+        let mut world = Self { sets: vec![Arc::new(set)], ..Self::default() };
+        world.settle();
+        world
+    }
+
+    fn deployment(&self) -> &MachineDeployment {
+        self.deployment.as_ref().unwrap()
+    }
+
+    fn edit(&mut self, patch: Value) {
+        self.deployment = Some(Arc::new(with(self.deployment(), patch)));
+    }
+
+    fn roll(&mut self, class: &str) {
+        self.edit(json!({ "spec": { "template": { "spec": { "class": { "name": class } } } } }));
+    }
+
+    fn edit_set(&mut self, index: usize, patch: Value) {
+        self.sets[index] = Arc::new(with(&*self.sets[index], patch));
+    }
+
+    fn edit_machine(&mut self, index: usize, patch: Value) {
+        self.machines[index] = Arc::new(with(&*self.machines[index], patch));
+    }
+
+    fn edit_node(&mut self, index: usize, patch: Value) {
+        self.nodes[index] = Arc::new(with(&*self.nodes[index], patch));
+    }
+
+    fn set_phase(&mut self, index: usize, phase: &str) {
+        self.edit_machine(
+            index,
+            json!({ "status": { "currentStatus": { "phase": phase, "lastUpdateTime": at(self.now) } } }),
+        );
+    }
+
+    fn sizes(&self) -> Vec<i32> {
+        self.sets.iter().map(|set| set.spec.replicas).collect()
+    }
+
+    fn condition(&self, kind: &str) -> (&str, &str) {
+        let found = self.deployment().status.conditions.iter().find(|condition| condition.kind == kind);
+        found.map_or(("", ""), |condition| (&condition.reason, &condition.message))
+    }
+
+    fn members(&self) -> (Vec<Member>, Vec<Arc<MachineSet>>) {
+        let is_owned_by = |owner: Option<&str>, uid: &str| owner == Some(uid);
+        let is_member = |set: &&Arc<MachineSet>| {
+            self.deployment.as_ref().is_none_or(|it| is_owned_by(set.controller().map(|owner| &*owner.uid), it.id()))
+        };
+        let (own, others): (Vec<_>, Vec<_>) = self.sets.iter().partition(is_member);
+        let member = |set: &Arc<MachineSet>| {
+            let machines =
+                self.machines.iter().filter(|it| is_owned_by(it.controller().map(|owner| &*owner.uid), set.id()));
+            Member { set: Arc::clone(set), machines: machines.cloned().collect() }
+        };
+        (own.into_iter().map(member).collect(), others.into_iter().cloned().collect())
+    }
+
+    /// Takes one step, and gives it. `None` means that the pool is at rest.
+    fn step(&mut self) -> Option<Action> {
+        let (members, other_sets) = self.members();
+        let strays: Vec<_> = self.machines.iter().filter(|machine| machine.controller().is_none()).cloned().collect();
+        let seen = Seen {
+            deployment: self.deployment.as_ref(),
+            members: &members,
+            other_sets: &other_sets,
+            strays: &strays,
+            sees_nodes: true,
+            node_of: &|machine| self.nodes.iter().find(|node| node.name() == machine.name()).cloned(),
+            memory: &self.memory,
+            is_fresh: true,
+            done: &BTreeSet::new(),
+            duties: Duties { deployments: true, sets: true, overshoot: true },
+            settings: &self.settings,
+            now: at(self.now),
+        };
+        match decide(&seen) {
+            Ok(step) => {
+                let is_destructive = matches!(step.action, Action::DeleteMachines(..) | Action::DeleteSets(_));
+                assert!(step.needs_fresh || !is_destructive, "{step:?}");
+                self.notices.extend(step.notices.iter().map(|notice| notice.reason));
+                self.apply(step.action.clone());
+                Some(step.action)
+            }
+            Err(wake) => {
+                self.wake = wake;
+                self.memory.rest(&members, &BTreeSet::new(), &self.settings, at(self.now));
+                None
+            }
+        }
+    }
+
+    fn apply(&mut self, action: Action) {
+        let born = |name: &str| json!({ "metadata": { "uid": name, "creationTimestamp": at(self.now) } });
+        let deleted = json!({ "metadata": { "deletionTimestamp": at(self.now) } });
+        match action {
+            Action::Reread => unreachable!(),
+            Action::UpdateDeployment(edit) => {
+                let mut stored = vec![edit.old];
+                store(&mut stored, edit.new);
+                self.deployment = stored.pop();
+            }
+            Action::ReportDeployment(old, status) => {
+                self.deployment = Some(Arc::new(MachineDeployment { status, ..(*old).clone() }))
+            }
+            Action::CreateSet(set) => self.sets.push(Arc::new(with(&*set, born(set.name())))),
+            Action::UpdateSets(edits) => edits.into_iter().for_each(|edit| store(&mut self.sets, edit.new)),
+            Action::ReportSet(old, status) => store(&mut self.sets, MachineSet { status, ..(*old).clone() }),
+            Action::DeleteSets(sets) => {
+                sets.iter().for_each(|set| store(&mut self.sets, with(&**set, deleted.clone())))
+            }
+            Action::CreateMachines(set, number) => {
+                for name in (self.made..self.made + number).map(|n| format!("m{n}")) {
+                    let mut machine = with(&new_machine(&set, name.clone()), born(&name));
+                    machine.set_finalizer("vm", true);
+                    self.machines.push(Arc::new(machine));
+                    self.nodes.push(Arc::new(with(&node(), json!({ "metadata": { "name": name } }))));
+                }
+                self.made += number;
+            }
+            Action::UpdateMachines(edits) => edits.into_iter().for_each(|edit| store(&mut self.machines, edit.new)),
+            Action::DeleteMachines(set, machines) => {
+                for machine in machines {
+                    self.memory.deleted(set.name(), &machine, at(self.now), |failures| secs(10 << failures));
+                    self.deleted.push(machine.name().into());
+                    store(&mut self.machines, with(&*machine, deleted.clone()));
+                }
+            }
+            Action::UpdateNodes(edits) => edits.into_iter().for_each(|edit| store(&mut self.nodes, edit.new)),
+        }
+    }
+
+    /// Runs a pass to its rest, and counts its steps.
+    fn run(&mut self) -> usize {
+        let steps: Vec<_> = std::iter::from_fn(|| self.step()).take(200).collect();
+        assert!(steps.len() < 200, "the pass does not end: {:#?}", &steps[196..]);
+        steps.len()
+    }
+
+    /// Lets a second pass, in which new Machines join and deleted ones go.
+    fn advance(&mut self) {
+        self.now += 1;
+        self.machines.retain(|machine| !machine.is_deleting());
+        self.nodes.retain(|node| self.machines.iter().any(|machine| machine.name() == node.name()));
+        for index in 0..self.machines.len() {
+            if *self.machines[index].phase() == Phase::Unset {
+                self.set_phase(index, "Running");
+            }
+        }
+    }
+
+    fn settle(&mut self) {
+        self.run();
+        self.advance();
+        while self.run() > 0 {
+            self.advance();
+            assert!(self.now < 100_000, "the pool does not settle");
+        }
+    }
+}

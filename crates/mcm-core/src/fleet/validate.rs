@@ -1,0 +1,48 @@
+//! Why a set or a deployment cannot be acted on.
+
+use kube_core::SelectorExt;
+use mcm_api::{LabelSelector, MachineDeployment, MachineSet, MachineTemplate, Metadata, StrategyType};
+
+use super::{bounds::Bounds, ownership::selector};
+use crate::{
+    settings::Settings,
+    unreadable,
+    validate::{Invalid, machine_spec, require, template_meta},
+};
+
+pub(super) fn set(set: &MachineSet) -> Result<(), Invalid> {
+    readable(set)?;
+    require(set.spec.replicas >= 0, "spec.replicas", "must not be negative")?;
+    pool(&set.spec.selector, &set.spec.template)
+}
+
+pub(super) fn deployment(deployment: &MachineDeployment, settings: &Settings) -> Result<Bounds, Invalid> {
+    readable(deployment)?;
+    let spec = &deployment.spec;
+    pool(&spec.selector, &spec.template)?;
+    let can_update = settings.has_target || spec.strategy.kind != StrategyType::InPlaceUpdate;
+    require(can_update, "spec.strategy.type", "InPlaceUpdate needs a target cluster")?;
+    for (field, value) in [
+        ("spec.minReadySeconds", Some(spec.min_ready_seconds)),
+        ("spec.progressDeadlineSeconds", spec.progress_deadline_seconds),
+        ("spec.revisionHistoryLimit", spec.revision_history_limit),
+    ] {
+        require(value.unwrap_or(0) >= 0, field, "must not be negative")?;
+    }
+    Bounds::of(spec)
+}
+
+fn readable(object: &impl Metadata) -> Result<(), Invalid> {
+    unreadable::problem(object)
+        .map_or(Ok(()), |problem| Err(Invalid::new("spec", format_args!("cannot be read: {problem}"))))
+}
+
+fn pool(labels: &LabelSelector, template: &MachineTemplate) -> Result<(), Invalid> {
+    let selector = selector(labels).map_err(|problem| Invalid::new("spec.selector", problem))?;
+    require(selector.matches(&template.metadata.labels), "spec.selector", "must match the labels of spec.template")?;
+    require(!template.metadata.labels.is_empty(), "spec.template.metadata.labels", "must be set")?;
+    // Every Machine would claim the same VM, and the first to go would delete it.
+    require(template.spec.provider_id.is_empty(), "spec.template.spec.providerID", "must not be set")?;
+    let checked = template_meta(&template.metadata).and_then(|()| machine_spec(&template.spec));
+    checked.map_err(|invalid| invalid.under("spec.template"))
+}

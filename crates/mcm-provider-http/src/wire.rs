@@ -1,0 +1,146 @@
+//! The bodies of the protocol, and what a reply means.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::ByteString;
+use mcm_api::{Address, Machine, MachineClass};
+use mcm_provider::{ClassRequest, Error, ErrorCode, MachineRequest, Result, Secret};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Request<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    machine: Option<&'a Machine>,
+    machine_class: &'a MachineClass,
+    secret: BTreeMap<&'a str, ByteString>,
+}
+
+fn encoded(secret: &Secret) -> BTreeMap<&str, ByteString> {
+    secret.iter().map(|(key, value)| (key, ByteString(value.to_vec()))).collect()
+}
+
+impl<'a> From<&'a MachineRequest> for Request<'a> {
+    fn from(request: &'a MachineRequest) -> Self {
+        Self { machine: Some(&request.machine), machine_class: &request.class, secret: encoded(&request.secret) }
+    }
+}
+
+impl<'a> From<&'a ClassRequest> for Request<'a> {
+    fn from(request: &'a ClassRequest) -> Self {
+        Self { machine: None, machine_class: &request.class, secret: encoded(&request.secret) }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Vm {
+    #[serde(rename = "providerID")]
+    provider_id: String,
+    node_name: String,
+    addresses: Option<Vec<Address>>,
+}
+
+impl From<Vm> for mcm_provider::Vm {
+    fn from(vm: Vm) -> Self {
+        Self::new(vm.provider_id, vm.node_name).with_addresses(vm.addresses.unwrap_or_default())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Deletion {
+    last_known_state: Option<String>,
+}
+
+impl From<Deletion> for mcm_provider::Deletion {
+    fn from(reply: Deletion) -> Self {
+        let mut deletion = Self::default();
+        deletion.last_known_state = reply.last_known_state;
+        deletion
+    }
+}
+
+#[derive(Deserialize)]
+pub(crate) struct List {
+    /// Go writes an empty map as `null`. A reply without the field is not a list, and must not read as "no VMs".
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub machines: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Volumes {
+    #[serde(rename = "volumeIDs")]
+    pub volume_ids: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Failure {
+    code: ErrorCode,
+    message: Option<String>,
+    last_known_state: Option<String>,
+}
+
+/// Only the body gives the code. A reply without one may be a gateway's, and says nothing about the VM.
+pub(crate) fn interpret<T: DeserializeOwned>(status: u16, body: &[u8]) -> Result<T> {
+    // The body is not quoted: it may echo the request, credentials included.
+    let no_answer = || Error::no_answer(format!("the reply (HTTP {status}) is not one of the provider protocol"));
+    if !body.trim_ascii_start().starts_with(b"{") {
+        return Err(no_answer());
+    }
+    let failure = serde_json::from_slice::<Failure>(body)
+        .ok()
+        .filter(|it| !matches!(it.code, ErrorCode::Unset | ErrorCode::Other(_)));
+    let Failure { code, message, last_known_state } = match (status, failure) {
+        (200, None) => return serde_json::from_slice(body).map_err(|_| no_answer()),
+        (200, Some(_)) | (_, None) => return Err(no_answer()),
+        (_, Some(failure)) => failure,
+    };
+    let message = message.unwrap_or_default();
+    let error = match serde_json::from_slice::<Vm>(body) {
+        Ok(vm) if code == ErrorCode::Uninitialized => Error::uninitialized(vm.into(), message),
+        _ => Error::new(code, message),
+    };
+    Err(last_known_state.into_iter().fold(error, Error::with_last_known_state))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn only_a_known_code_in_the_body_is_an_answer() {
+        for (status, body, want) in [
+            (404, r#"{"code":"NotFound","message":"gone","extra":1}"#, Some(ErrorCode::NotFound)),
+            (500, r#"{"code":"ResourceExhausted"}"#, Some(ErrorCode::ResourceExhausted)),
+            (404, "<html>not found</html>", None),
+            (404, r#"{"code":404,"message":"no route"}"#, None),
+            (404, r#"{"code":"NoSuchRoute"}"#, None),
+            (404, r#"["NotFound",null,null]"#, None),
+            (302, "", None),
+            (200, "{}", None),
+            (200, r#"{"code":"NotFound"}"#, None),
+        ] {
+            let error = interpret::<List>(status, body.as_bytes()).err().unwrap();
+            assert_eq!(error.is_answered().then(|| error.code().clone()), want, "{status} {body}");
+        }
+        assert!(interpret::<List>(200, br#"{"machines":null}"#).is_ok());
+    }
+
+    #[test]
+    fn an_uninitialized_vm_keeps_its_names() {
+        let body = br#"{"code":"Uninitialized","providerID":"id","nodeName":"n"}"#;
+        assert_eq!(interpret::<Vm>(409, body).err().unwrap().vm(), Some(&mcm_provider::Vm::new("id", "n")));
+    }
+
+    proptest! {
+        #[test]
+        fn garbage_is_never_a_deletion_or_a_missing_vm(status in 100..600u16, body in any::<Vec<u8>>()) {
+            prop_assume!(serde_json::from_slice::<serde_json::Value>(&body).is_err());
+            prop_assert!(interpret::<Deletion>(status, &body).is_err_and(|error| !error.is_answered()));
+        }
+    }
+}
