@@ -79,7 +79,9 @@ impl Machines {
 
     pub fn note_health(&self, old: Option<&Machine>, unhealthy: Option<&Machine>) {
         let mut names = self.unhealthy.lock();
-        old.into_iter().for_each(|machine| drop(names.remove(machine.name())));
+        if let Some(machine) = old {
+            names.remove(machine.name());
+        }
         names.extend(unhealthy.map(|machine| machine.name().to_owned()));
     }
 

@@ -5,9 +5,8 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use mcm_api::{
-    ConditionStatus, Metadata, NodeCondition, Phase,
+    ConditionStatus, Metadata, Phase,
     keys::{
         annotation::{CREATE_ATTEMPT, PRE_DRAIN_HOOK_PREFIX, PRE_TERMINATE_HOOK_PREFIX, VM_CONFIRMED_GONE},
         condition::TERMINATING,
@@ -19,12 +18,13 @@ use mcm_api::{
 use super::{
     Action, Call, Chore, Finding, Next, Reason, Seen, Source, Watch,
     create::{self, attempt},
+    evacuate::{self, Evacuation},
     health,
     reason::Stage,
     wording::is_past_drain,
 };
 use crate::{
-    drain::{self, Blocker, Cause, Drain, Hooks, Override, Progress, Record},
+    drain::{self, Blocker, Cause, Hooks, Override, Record},
     text::is_true,
     time::{Wake, after, between, whole},
     view::Node,
@@ -38,7 +38,8 @@ pub(super) fn next(seen: &Seen) -> Next {
         return release();
     }
     if *machine.phase() != Phase::Terminating {
-        return Next::Become(Phase::Terminating, draining(seen, Vec::new()));
+        // A record from before the deletion is that of another drain.
+        return evacuate::forget(seen).unwrap_or_else(|| Next::Become(Phase::Terminating, draining(seen, Vec::new())));
     }
     let can_see = seen.sight.lost_at().is_none();
     if let Some(action) = create::remove_token(seen).filter(|_| can_see && seen.setback(Chore::Token).is_none()) {
@@ -70,7 +71,12 @@ fn overridden(seen: &Seen) -> Option<Override> {
 
 fn draining(seen: &Seen, blockers: Vec<Blocker>) -> Reason {
     match node_name(seen) {
-        Some(_) => Reason::Draining { blockers, deadline: deadline(seen), overridden: overridden(seen) },
+        Some(_) => Reason::Draining {
+            blockers,
+            start: seen.machine.deleted_at().unwrap_or(seen.now),
+            deadline: deadline(seen),
+            overridden: overridden(seen),
+        },
         None => Reason::NothingToDrain,
     }
 }
@@ -118,8 +124,7 @@ fn is_dead(seen: &Seen) -> bool {
 }
 
 fn drain(seen: &Seen) -> Option<Next> {
-    let (machine, memory) = (seen.machine, seen.memory);
-    let node_name = node_name(seen)?;
+    let (node_name, memory) = (node_name(seen)?, seen.memory);
     if memory.deleted.is_some() || matches!(memory.in_flight, Some((Call::Delete, _))) {
         return None;
     }
@@ -138,26 +143,14 @@ fn drain(seen: &Seen) -> Option<Next> {
     let last_chance = after(deadline(seen), Override::Deadline.patience());
     let turns = [Some(deadline(seen)), Some(last_chance), seen.node().and_then(drain::dead_at)];
     let wake = Wake::earliest(turns.into_iter().flatten(), seen.now);
-    let workload = match seen.watch {
-        Watch::On(workload) => workload,
-        Watch::Off => return Some(Next::Do(Action::Watch)),
-        Watch::Starting => return Some(Next::Stay(wake)),
-        Watch::Failed(_) if overridden == Some(Override::Force) || seen.now >= last_chance => return None,
-        Watch::Failed(trouble) => return Some(Next::Wait(Reason::Unwatchable(Stage::Drain, trouble.clone()), wake)),
+    let next = match evacuate::step(seen, node_name, overridden) {
+        Evacuation::Done { .. } => return None,
+        Evacuation::Unwatchable(_) if overridden == Some(Override::Force) || seen.now >= last_chance => return None,
+        Evacuation::Unwatchable(trouble) => Next::Wait(Reason::Unwatchable(Stage::Drain, trouble), Wake::NEVER),
+        Evacuation::Held(blockers, wake) => await_drain(seen, blockers).wake_by(wake),
+        Evacuation::Next(next) => next,
     };
-    let record = &Record::of(machine);
-    let (attempts, settings, now) = (&memory.attempts, seen.settings, seen.now);
-    let drain = Drain { node_name, node: seen.node(), workload, record, attempts, overridden, settings, now };
-    Some(match drain.next() {
-        Progress::Done => return None,
-        Progress::Record(record) => Next::Do(Action::Update(Box::new(record.stored_in(machine)))),
-        // The force label or a short timeout may have been taken back since the cache saw it.
-        Progress::Send(requests) => {
-            let stale = overridden.and_then(|_| seen.reread(&[Source::Machine]));
-            stale.unwrap_or(Next::Do(Action::Drain(requests)))
-        }
-        Progress::Wait(blockers, drain_wake) => await_drain(seen, blockers).wake_by(wake.or(drain_wake)),
-    })
+    Some(next.wake_by(wake))
 }
 
 /// Reports the blockers. If there is a hint that the VM is gone and the wait in vain, it asks the provider.
@@ -191,15 +184,7 @@ fn close(seen: &Seen, node: &Node, is_optional: bool) -> Option<Action> {
         (None, Some(_)) => ("Unhealthy", "The node is unhealthy, and its Machine is being deleted"),
         (None, None) => ("ScaleDown", "Machine Controller is scaling down machine"),
     };
-    let now = Some(Time(whole(seen.now)));
-    Some(Action::SetNodeCondition(Box::new(NodeCondition {
-        kind: TERMINATING.into(),
-        status: ConditionStatus::True,
-        reason: reason.into(),
-        message: message.into(),
-        last_heartbeat_time: now.clone(),
-        last_transition_time: now,
-    })))
+    Some(seen.set_condition(TERMINATING, ConditionStatus::True, reason, message))
 }
 
 /// Deletes the VM, and waits until the provider confirms that it cannot run again.

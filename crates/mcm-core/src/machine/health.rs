@@ -3,7 +3,7 @@
 use mcm_api::{ConditionStatus, Machine, Metadata, NodeCondition, OperationState, Phase, keys::condition::READY};
 
 use super::{
-    Next, Reason, Seen, Source, create,
+    Next, Reason, Seen, Source, create, in_place,
     reason::{Obstacle, Symptom},
     repair,
 };
@@ -57,13 +57,13 @@ pub(super) fn join(seen: &Seen) -> Next {
 
 /// The next step in phase Running.
 pub(super) fn watch(seen: &Seen) -> Next {
-    match symptom(seen) {
-        Some(symptom) => Next::Become(Phase::Unknown, Reason::Unhealthy(symptom, repair::outlook(seen, seen.now))),
-        None if seen.machine.status.last_operation.state != OperationState::Successful => {
-            Next::Wait(Reason::Recovered, Wake::NEVER)
-        }
-        None => Next::Stay(Wake::NEVER),
+    if let Some(symptom) = symptom(seen) {
+        return Next::Become(Phase::Unknown, Reason::Unhealthy(symptom, repair::outlook(seen, seen.now)));
     }
+    in_place::prepare(seen).unwrap_or(match seen.machine.status.last_operation.state {
+        OperationState::Successful => Next::Stay(Wake::NEVER),
+        _ => Next::Wait(Reason::Recovered, Wake::NEVER),
+    })
 }
 
 /// The next step in phase Unknown. Startup taints do not count here.

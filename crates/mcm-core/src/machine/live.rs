@@ -2,12 +2,17 @@
 
 use mcm_api::{Metadata, Phase, keys::annotation::NOT_MANAGED};
 
-use super::{Action, Call, Next, Reason, Seen, Source, create, health, node_sync, repair};
+use super::{Action, Call, Next, Reason, Seen, Source, create, health, in_place, node_sync, preservation, repair};
 use crate::time::Wake;
 
 pub(super) fn next(seen: &Seen) -> Next {
     let machine = seen.machine;
     let phase = machine.phase();
+    // A write that fails here is mentioned in the log, and does not hold up the rest.
+    let is_due = |next: &Next| !matches!(next, Next::Do(action) if action.chore().is_some_and(|chore| seen.setback(chore).is_some()));
+    if let Some(next) = seen.sight.lost_at().is_none().then(|| preservation::next(seen)).flatten().filter(is_due) {
+        return next;
+    }
     if matches!(phase, Phase::Unset | Phase::CrashLoopBackOff) {
         return create::next(seen);
     }
@@ -28,7 +33,9 @@ pub(super) fn next(seen: &Seen) -> Next {
         Phase::Pending | Phase::Available => health::join(seen),
         Phase::Running => repair::forget_outage(seen).unwrap_or_else(|| health::watch(seen)),
         Phase::Unknown => health::recover(seen),
-        Phase::Failed => Next::Stay(Wake::NEVER),
+        Phase::Failed => preservation::failed(seen),
+        Phase::InPlaceUpdating | Phase::InPlaceUpdateFailed => in_place::await_result(seen),
+        Phase::InPlaceUpdateSuccessful => in_place::conclude(seen),
         _ => Next::Wait(Reason::ForeignPhase, Wake::NEVER),
     }
 }

@@ -5,10 +5,13 @@
 
 mod create;
 mod delete;
+mod evacuate;
 mod health;
+mod in_place;
 mod live;
 mod memory;
 mod node_sync;
+mod preservation;
 mod reason;
 mod repair;
 mod seen;
@@ -25,6 +28,7 @@ pub use memory::{Call, Chore, Finding, Memory, Setback, Trouble, TroubleKind, Vm
 pub use node_sync::CapacityChange;
 use reason::Reason;
 pub use seen::{Pool, Seen, Source, Watch, node_name};
+use status::Change;
 
 use crate::{
     Notice,
@@ -103,6 +107,8 @@ enum Next {
     Do(Action),
     /// Enter a phase.
     Become(Phase, Reason),
+    /// Start a preservation that ends at this time, or with `None` end it.
+    Preserve(Option<jiff::Timestamp>),
     /// Say what holds the Machine.
     Wait(Reason, Wake),
     /// Leave the last report standing.
@@ -138,24 +144,25 @@ pub fn decide(seen: &Seen) -> Step {
         (true, true) => delete::next(seen),
         (false, _) => live::next(seen),
     };
-    let (phase, reason, wake) = match next {
+    let (change, reason, wake) = match next {
         Next::Do(action) => match action.chore().and_then(|chore| Some((chore, seen.setback(chore)?))) {
             None => return Step::Do(action),
             Some((chore, setback)) => (None, Some(Reason::Setback(chore, setback.clone())), Wake::at(setback.retry_at)),
         },
-        Next::Become(phase, reason) => (Some(phase), Some(reason), Wake::NEVER),
+        Next::Become(phase, reason) => (Some(Change::Phase(phase)), Some(reason), Wake::NEVER),
+        Next::Preserve(expiry) => (Some(Change::Expiry(expiry)), None, Wake::NEVER),
         Next::Wait(reason, wake) => (None, Some(reason), wake),
         Next::Stay(wake) => (None, None, wake),
     };
     let retries = seen.memory.setbacks.values().map(|setback| setback.retry_at);
-    let wake = wake.or(Wake::earliest(retries, seen.now));
+    let wake = wake.or(Wake::earliest(retries.chain(crate::preserve::expiry(machine)), seen.now));
 
     // A new Machine gets the finalizer with the write that precedes its create. Any other gets it here.
-    let is_new = *machine.phase() == Phase::Unset && reason.is_none();
+    let is_new = *machine.phase() == Phase::Unset && reason.is_none() && change.is_none();
     if !is_held && !is_new && seen.setback(Chore::Machine).is_none() {
         return Step::Do(Action::Update(Box::new(create::held(machine))));
     }
-    match status::report(seen, phase, reason) {
+    match status::report(seen, change, reason) {
         Some(report) if seen.setback(Chore::Status).is_none() => Step::Do(report),
         _ => Step::Rest(wake),
     }
@@ -168,5 +175,8 @@ pub fn token_expiry(seen: &Seen) -> jiff::Timestamp {
 
 /// Whether what runs on the Node is still of interest.
 pub fn needs_watch(seen: &Seen) -> bool {
-    seen.machine.is_deleting() && seen.machine.has_finalizer(finalizer::MANAGER)
+    match seen.machine.is_deleting() {
+        true => seen.machine.has_finalizer(finalizer::MANAGER),
+        false => in_place::is_draining(seen) || preservation::is_draining(seen),
+    }
 }

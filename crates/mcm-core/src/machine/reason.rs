@@ -36,11 +36,18 @@ pub(super) enum Reason {
         symptom: Symptom,
         vm_is_gone: bool,
     },
+    /// The node's agent has until then.
+    Updating(Option<Timestamp>),
+    Updated,
+    UpdateFailed(UpdateFailure, Outlook),
+    /// The failure stands. If the Machine is preserved: until when, and what holds its drain.
+    Kept(Option<(Timestamp, Option<Box<Reason>>)>),
     ForeignPhase,
     NothingToDrain,
     Hooks(Vec<Blocker>),
     Draining {
         blockers: Vec<Blocker>,
+        start: Timestamp,
         deadline: Timestamp,
         overridden: Option<Override>,
     },
@@ -58,6 +65,14 @@ pub(super) enum Symptom {
     /// It has no conditions.
     Silent,
     Conditions(Vec<String>),
+    UpdateFailed,
+}
+
+/// How an in-place update failed.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum UpdateFailure {
+    Reported(String),
+    TimedOut(std::time::Duration),
 }
 
 /// What keeps a Machine in Pending.
@@ -95,9 +110,9 @@ impl Reason {
     /// Gardener aborts on Failed, so it is kept for provider errors and for what waiting will not cure.
     pub(super) fn state(&self) -> OperationState {
         let has_failed = match self {
-            Self::Created | Self::Joined | Self::Recovered => return OperationState::Successful,
+            Self::Created | Self::Joined | Self::Recovered | Self::Updated => return OperationState::Successful,
             Self::Invalid(_) | Self::UnusableNodeName(_) | Self::StaleNode => true,
-            Self::NotCreated(_) | Self::NotJoined(_) | Self::GivenUp { .. } => true,
+            Self::NotCreated(_) | Self::NotJoined(_) | Self::GivenUp { .. } | Self::UpdateFailed(..) => true,
             Self::Class(problem) => !problem.waiting_helps(),
             Self::Setback(_, Setback { trouble, .. }) | Self::Unwatchable(_, trouble) => {
                 !matches!(trouble.kind, TroubleKind::Passing | TroubleKind::TokenUnusable)
@@ -119,6 +134,7 @@ impl Reason {
     pub(super) fn blockers(&self) -> &[Blocker] {
         match self {
             Self::Draining { blockers, .. } | Self::Hooks(blockers) => blockers,
+            Self::Kept(Some((_, Some(holder)))) => holder.blockers(),
             _ => &[],
         }
     }
@@ -134,6 +150,7 @@ impl Reason {
             Self::StaleNode | Self::NotCreated(_) | Self::NotJoined(_) | Self::GivenUp { .. } => "MachineFailed",
             Self::Unhealthy(_, Outlook::FailsAt(_) | Outlook::Never) => "MachineUnhealthy",
             Self::Unhealthy(..) => "RepairHeld",
+            Self::UpdateFailed(..) => "InPlaceUpdateFailed",
             Self::Blind(_) => "ClusterUnreachable",
             Self::Draining { overridden: Some(_), .. } => "BudgetsOverridden",
             _ if self.blockers().iter().any(|blocker| !blocker.cause.is_routine()) => "DrainBlocked",

@@ -3,8 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use mcm_api::{GoDuration, Machine, Metadata, keys::annotation::EFFECTIVE_CREATION_TIMEOUT};
+use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::Time};
+use mcm_api::{
+    ConditionStatus, GoDuration, Machine, Metadata, NodeCondition, keys::annotation::EFFECTIVE_CREATION_TIMEOUT,
+};
 
 use super::{Action, Call, Chore, Finding, Memory, Next, Reason, Setback, Trouble};
 use crate::{
@@ -12,7 +14,7 @@ use crate::{
     drain::Workload,
     settings::Settings,
     sight::Sight,
-    time::{Wake, after},
+    time::{Wake, after, whole},
     view::Node,
 };
 
@@ -121,6 +123,20 @@ impl<'a> Seen<'a> {
             Usability::None(problem) => Some(problem),
             Usability::Full | Usability::NoCreate(_) => None,
         }
+    }
+
+    /// Sets a condition on the Node, as of now.
+    pub(super) fn set_condition(&self, kind: &str, status: ConditionStatus, reason: &str, message: &str) -> Action {
+        let now = Some(Time(whole(self.now)));
+        let (kind, reason, message) = (kind.into(), reason.into(), message.into());
+        Action::SetNodeCondition(Box::new(NodeCondition {
+            kind,
+            status,
+            reason,
+            message,
+            last_heartbeat_time: now.clone(),
+            last_transition_time: now,
+        }))
     }
 
     /// The first of these that has yet to be read afresh.

@@ -1,26 +1,39 @@
 //! Turns a decision into a status, and finds out whether that is worth a write.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use mcm_api::{Address, BlockerStatus, MachineStatus, Metadata, NodeCondition, OperationType, Phase};
+use mcm_api::{
+    Address, BlockerStatus, MachineStatus, Metadata, NodeCondition, OperationState, OperationType, Phase,
+    keys::{annotation::PRESERVE, condition::IN_PLACE_UPDATE},
+};
 
 use super::{
-    Action, Chore, Reason, Seen, node_sync,
+    Action, Chore, Reason, Seen, node_sync, preservation,
     wording::{ASIDE, describe, headline},
 };
-use crate::{Notice, time::whole, validate};
+use crate::{Notice, text::clipped, time::whole, validate};
 
 const MOST_BLOCKERS: usize = 10;
 
+/// A change to `currentStatus`.
+pub(super) enum Change {
+    Phase(Phase),
+    Expiry(Option<jiff::Timestamp>),
+}
+
 /// The write that brings the status up to date, if one is needed. With no reason, the last one stands.
-pub(super) fn report(seen: &Seen, phase: Option<Phase>, reason: Option<Reason>) -> Option<Action> {
+pub(super) fn report(seen: &Seen, change: Option<Change>, reason: Option<Reason>) -> Option<Action> {
     let stored = &seen.machine.status;
     let now = Some(Time(whole(seen.now)));
     let mut status = stored.clone();
-    if let Some(phase) = phase {
-        let current = &mut status.current_status;
-        (current.timeout_active, current.last_update_time) = (phase == Phase::Pending, now.clone());
-        current.preserve_expiry_time.take_if(|_| phase == Phase::Terminating);
-        current.phase = phase;
+    let current = &mut status.current_status;
+    match change {
+        Some(Change::Phase(phase)) => {
+            (current.timeout_active, current.last_update_time) = (phase == Phase::Pending, now.clone());
+            current.preserve_expiry_time.take_if(|_| phase == Phase::Terminating);
+            current.phase = phase;
+        }
+        Some(Change::Expiry(expiry)) => current.preserve_expiry_time = expiry.map(Time),
+        None => {}
     }
     mirror_node(seen, &mut status);
 
@@ -71,16 +84,27 @@ pub(super) fn report_unreadable(seen: &Seen, problem: &str) -> Option<Action> {
 fn explain(seen: &Seen, status: &mut MachineStatus, reason: &Reason, aside: &str) {
     let operation = &mut status.last_operation;
     operation.description = describe(seen, reason, aside);
-    operation.kind = match (&status.current_status.phase, reason) {
-        (_, Reason::ForeignPhase) => return,
-        (Phase::Terminating, _) => OperationType::Delete,
-        (_, Reason::Joined) => OperationType::Create,
-        (Phase::Running | Phase::Unknown, _) | (_, Reason::GivenUp { .. }) => OperationType::HealthCheck,
-        _ => OperationType::Create,
+    let kind = match (&status.current_status.phase, reason) {
+        (Phase::Terminating, _) => Some(OperationType::Delete),
+        (_, Reason::GivenUp { .. }) => Some(OperationType::HealthCheck),
+        (_, Reason::Joined | Reason::NotJoined(_) | Reason::NotCreated(_) | Reason::StaleNode) => {
+            Some(OperationType::Create)
+        }
+        // Why the Machine failed stays on record, whatever happens to it afterwards.
+        (Phase::Failed | Phase::Other(_), _) => None,
+        (_, Reason::Draining { .. } | Reason::Unwatchable(..)) => Some(OperationType::DrainNode),
+        (Phase::Running | Phase::Unknown, _) => Some(OperationType::HealthCheck),
+        (Phase::InPlaceUpdating | Phase::InPlaceUpdateSuccessful | Phase::InPlaceUpdateFailed, _) => {
+            Some(OperationType::InPlaceUpdate)
+        }
+        _ => Some(OperationType::Create),
     };
-    operation.state = reason.state();
-    let code = reason.error_code().filter(|_| operation.kind == OperationType::Create);
-    operation.error_code = code.map(String::from).unwrap_or_default();
+    if let Some(kind) = kind {
+        let code = reason.error_code().filter(|_| kind == OperationType::Create);
+        operation.error_code = code.map(String::from).unwrap_or_default();
+        operation.state = if kind == OperationType::DrainNode { OperationState::Processing } else { reason.state() };
+        operation.kind = kind;
+    }
 
     status.waiting_for = headline(reason);
     let known = || seen.machine.status.blockers.iter().chain(&seen.memory.extras.1);
@@ -108,8 +132,13 @@ fn mirror_node(seen: &Seen, status: &mut MachineStatus) {
         return;
     }
     let conditions = seen.node().map_or(&[][..], |node| &node.status.conditions);
-    let is_kept =
-        |new: &NodeCondition| status.conditions.iter().any(|old| old.kind == new.kind && old.status == new.status);
+    let is_kept = |new: &NodeCondition| {
+        status.conditions.iter().any(|old| {
+            old.kind == new.kind
+                && old.status == new.status
+                && (new.kind != IN_PLACE_UPDATE || old.reason == new.reason)
+        })
+    };
     if conditions.len() != status.conditions.len() || !conditions.iter().all(is_kept) {
         status.conditions = conditions.to_vec();
     }
@@ -126,6 +155,9 @@ fn aside(seen: &Seen, reason: Option<&Reason>) -> String {
     };
     let troubles = [
         invalid.map(|invalid| format!("a field is ignored: {invalid}")),
+        preservation::invalid_value(seen).map(|value| {
+            format!("the Node's {PRESERVE} is {:?}, and must be now, when-failed or false", clipped(value, 60))
+        }),
         failed_sync(),
         seen.taint_trouble.map(|trouble| format!("taint eviction fails: {trouble}")),
     ];

@@ -8,7 +8,7 @@ use mcm_api::{Metadata, keys::annotation::VM_CONFIRMED_GONE};
 
 use super::{
     Call, Chore, Reason, Seen, Setback, Trouble,
-    reason::{Obstacle, Outlook, Stage, Symptom},
+    reason::{Obstacle, Outlook, Stage, Symptom, UpdateFailure},
 };
 use crate::{
     drain::{Blocker, Cause, Override},
@@ -18,6 +18,7 @@ use crate::{
 
 /// Opens the part of a description that tells of trouble beside the main wait.
 pub(super) const ASIDE: &str = " Meanwhile: ";
+const PRESERVED: &str = " Preserved until ";
 
 impl Stage {
     fn marker(self) -> &'static str {
@@ -134,14 +135,38 @@ fn sentences(seen: &Seen, reason: &Reason) -> String {
             if *vm_is_gone { ", and its VM is gone" } else { "" },
             illness(node, symptom),
         ),
+        Reason::Updating(None) => format!("Machine {name} is undergoing an in-place update"),
+        Reason::Updating(Some(deadline)) => {
+            format!("Machine {name} is undergoing an in-place update. Its agent has until {}.", clock(*deadline))
+        }
+        Reason::Updated => format!("Machine {name} successfully updated dependencies"),
+        Reason::UpdateFailed(UpdateFailure::Reported(why), outlook) => {
+            format!("Machine {name} failed to update dependencies: {why}. {}", prospect(outlook))
+        }
+        Reason::UpdateFailed(UpdateFailure::TimedOut(timeout), outlook) => {
+            format!("Machine {name} failed to in-place update in {}. {}", span(*timeout), prospect(outlook))
+        }
+        Reason::Kept(preservation) => {
+            let stored = &machine.status.last_operation.description;
+            let failure =
+                [PRESERVED, ASIDE].into_iter().fold(&**stored, |text, end| text.split(end).next().unwrap_or(text));
+            let Some((until, holder)) = preservation else { return failure.into() };
+            let drain = holder.as_ref().map(|holder| format!(" {}", sentences(seen, holder)));
+            format!("{failure}{PRESERVED}{}.{}", clock(*until), drain.unwrap_or_default())
+        }
         Reason::ForeignPhase => format!(
             "Phase {:?} is not one that this controller acts on. The VM is left alone.",
             clipped(machine.phase().as_str(), 60)
         ),
         Reason::NothingToDrain => format!("Deleting since {since}. No node is known to need a drain."),
         Reason::Hooks(hooks) => format!("Deletion is held since {since}, with no deadline{}.", listed(hooks)),
-        Reason::Draining { blockers, deadline, overridden } => {
-            format!("Draining node {node} since {since}{}. {}", listed(blockers), terms(*deadline, *overridden))
+        Reason::Draining { blockers, start, deadline, overridden } => {
+            format!(
+                "Draining node {node} since {}{}. {}",
+                clock(*start),
+                listed(blockers),
+                terms(*deadline, *overridden)
+            )
         }
         Reason::Unwatchable(_, trouble) => format!("Cannot see what runs on node {node}: {}.", trouble.message),
         Reason::VmStopping(asked) => {
@@ -191,7 +216,7 @@ fn terms(deadline: Timestamp, overridden: Option<Override>) -> String {
         Some((Override::Deadline, time)) => {
             format!("The deadline passed at {}, so pods are deleted and get {time} to stop.", clock(deadline))
         }
-        Some((Override::Force, time)) => format!("The force label is set, so pods are deleted and get {time} to stop."),
+        Some((Override::Force, time)) => format!("The drain is forced, so pods are deleted and get {time} to stop."),
     }
 }
 
@@ -241,6 +266,7 @@ fn illness(node: &str, symptom: &Symptom) -> String {
     match symptom {
         Symptom::Missing => format!("Node {node} does not exist"),
         Symptom::Foreign => format!("Node {node} belongs to another VM"),
+        Symptom::UpdateFailed => format!("Node {node} failed its in-place update"),
         Symptom::Silent => format!("Node {node} has reported no conditions"),
         Symptom::Conditions(bad) => format!("Node {node} has {}", clipped(&some_of(bad, 5), 300)),
     }
@@ -292,6 +318,8 @@ pub(super) fn headline(reason: &Reason) -> String {
         Reason::Draining { blockers, .. } | Reason::Hooks(blockers) => {
             blockers.first().map_or("its drain".into(), first_blocker)
         }
+        Reason::Updating(_) => "its node's agent".into(),
+        Reason::Kept(Some(_)) => "its preservation to end".into(),
         Reason::NothingToDrain | Reason::VmStopping(_) => "its VM to go".into(),
         _ => String::new(),
     }

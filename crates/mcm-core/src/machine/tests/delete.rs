@@ -67,7 +67,7 @@ fn the_deadline_and_the_force_label_take_effect_mid_drain() {
         let mut rig = blocked(1);
         rig.edit(patch);
         rig.eviction = Answer::Accepted;
-        assert_eq!(rig.run(200), "Update DeletePods [Terminating]");
+        assert_eq!(rig.run(200), "Update ReadNode DeletePods [Terminating]");
         assert_eq!(rig.run(199 + patience), "");
         assert_eq!(rig.run(200 + patience), format!("ReadMachine ReadPods {CLEAN_UP}"));
     }

@@ -3,6 +3,7 @@
 mod create;
 mod delete;
 mod health;
+mod modes;
 
 use mcm_api::{ErrorCode, OperationState, keys::annotation};
 use serde_json::{Value, json};
@@ -71,7 +72,7 @@ impl Rig {
     }
 
     fn set_ready(&mut self, status: &str, since: i64) {
-        self.edit_node(json!({ "status": { "conditions": [condition("Ready", status, since)] } }));
+        self.node.as_mut().unwrap().status.conditions[0] = crate::fixtures::parse(condition("Ready", status, since));
     }
 
     fn delete(&mut self, now: i64) {
@@ -155,7 +156,9 @@ impl Rig {
                 "UpdateNode".into()
             }
             Action::SetNodeCondition(condition) => {
-                self.node.as_mut().unwrap().status.conditions.push(*condition);
+                let conditions = &mut self.node.as_mut().unwrap().status.conditions;
+                conditions.retain(|old| old.kind != condition.kind);
+                conditions.push(*condition);
                 "MarkNode".into()
             }
             Action::Drain(requests) => {

@@ -1,0 +1,141 @@
+//! A Machine's side of an in-place update: the drain, and the exchange with the node's agent.
+//!
+//! The step is kept in the reason of the Node's InPlaceUpdate condition, which is also how the agent is told.
+
+use mcm_api::{
+    ConditionStatus, Metadata, Phase,
+    keys::{
+        annotation::{CORDONED_FOR_UPDATE, UPDATE_FAILED_REASON},
+        condition::IN_PLACE_UPDATE,
+        label::{UPDATE_CANDIDATE, UPDATE_RESULT, UPDATE_SELECTED},
+    },
+};
+
+use super::{
+    Action, Next, Reason, Seen, Source, evacuate, health,
+    reason::{Symptom, UpdateFailure},
+    repair,
+};
+use crate::{
+    text::clipped,
+    time::{Wake, after},
+    view::Node,
+};
+
+const CANDIDATE: &str = "CandidateForUpdate";
+const SELECTED: &str = "SelectedForUpdate";
+const DRAINED: &str = "DrainSuccessful";
+const READY: &str = "ReadyForUpdate";
+const SUCCEEDED: &str = "UpdateSuccessful";
+const FAILED: &str = "UpdateFailed";
+
+fn step(node: &Node) -> &str {
+    node.condition(IN_PLACE_UPDATE).map_or("", |condition| &condition.reason)
+}
+
+fn announce(seen: &Seen, step: &str) -> Next {
+    let message = match step {
+        CANDIDATE => "The node is due for an in-place update",
+        SELECTED => "The node is being drained for its update",
+        DRAINED => "The node is drained",
+        READY => "The node's agent may update it now",
+        SUCCEEDED => "The node was updated",
+        _ => "The node's update failed",
+    };
+    Next::Do(seen.set_condition(IN_PLACE_UPDATE, ConditionStatus::True, step, message))
+}
+
+pub(super) fn is_draining(seen: &Seen) -> bool {
+    *seen.machine.phase() == Phase::Running && seen.node().is_some_and(|node| step(node) == SELECTED)
+}
+
+/// Whether the Node was handed to its agent, and has not come back updated.
+pub(super) fn is_unfinished(seen: &Seen) -> bool {
+    seen.node().is_some_and(|node| [READY, FAILED].contains(&step(node)))
+}
+
+/// The next step for a healthy Running Machine, up to the start of its update.
+pub(super) fn prepare(seen: &Seen) -> Option<Next> {
+    let node = seen.node()?;
+    let has = |label| node.label(label).is_some();
+    let is_selected = has(UPDATE_CANDIDATE) && has(UPDATE_SELECTED);
+    Some(match step(node) {
+        "" | SUCCEEDED if has(UPDATE_CANDIDATE) && !has(UPDATE_RESULT) => announce(seen, CANDIDATE),
+        CANDIDATE if is_selected => announce(seen, SELECTED),
+        SELECTED if is_selected => drain(seen, node),
+        // The selection was taken back. The Node is as it was, less the pods that have left.
+        SELECTED => uncordon(node).or_else(|| evacuate::forget(seen)).unwrap_or_else(|| announce(seen, CANDIDATE)),
+        DRAINED => evacuate::forget(seen).unwrap_or(Next::Become(Phase::InPlaceUpdating, Reason::Updating(None))),
+        // A Machine that was restored without its status is in the middle of its update.
+        READY if is_selected => Next::Become(Phase::InPlaceUpdating, Reason::Updating(None)),
+        _ => return None,
+    })
+}
+
+fn drain(seen: &Seen, node: &Node) -> Next {
+    if !node.spec.unschedulable || node.annotation(CORDONED_FOR_UPDATE).is_none() {
+        let mut cordoned = Box::new(node.clone());
+        cordoned.spec.unschedulable = true;
+        cordoned.set_annotation(CORDONED_FOR_UPDATE, Some(if node.spec.unschedulable { "false" } else { "true" }));
+        return Next::Do(Action::UpdateNode(cordoned));
+    }
+    let selected_at = node.condition(IN_PLACE_UPDATE).and_then(|condition| condition.last_transition_time.as_ref());
+    let ended = evacuate::keeping_vm(seen, node, selected_at.map_or(seen.now, |time| time.0));
+    ended.err().unwrap_or_else(|| announce(seen, DRAINED))
+}
+
+fn uncordon(node: &Node) -> Option<Next> {
+    let is_ours = node.annotation(CORDONED_FOR_UPDATE)? == "true";
+    let mut open = Box::new(node.clone());
+    open.spec.unschedulable &= !is_ours;
+    open.set_annotation(CORDONED_FOR_UPDATE, None);
+    Some(Next::Do(Action::UpdateNode(open)))
+}
+
+/// The next step in phases InPlaceUpdating and InPlaceUpdateFailed. Health is not judged: the node may be rebooting.
+pub(super) fn await_result(seen: &Seen) -> Next {
+    let (machine, node) = (seen.machine, seen.node());
+    let has_failed = *machine.phase() == Phase::InPlaceUpdateFailed;
+    let result = node.and_then(|node| node.label(UPDATE_RESULT));
+    // Upstream's manager may take the result off the Node before it is seen here.
+    let was_moved = node.is_some_and(|node| node.label(UPDATE_CANDIDATE).is_none() && step(node) == SUCCEEDED);
+    let failure = match node.filter(|_| result == Some("failed")) {
+        Some(node) => {
+            UpdateFailure::Reported(clipped(node.annotation(UPDATE_FAILED_REASON).unwrap_or("no reason given"), 500))
+        }
+        None => UpdateFailure::TimedOut(timeout(seen)),
+    };
+    let deadline = seen.sight.deadline(machine.phase_since(), timeout(seen));
+    let fail = || {
+        Next::Become(Phase::InPlaceUpdateFailed, Reason::UpdateFailed(failure.clone(), repair::outlook(seen, seen.now)))
+    };
+    match (result, node.map(step)) {
+        _ if was_moved => Next::Become(Phase::InPlaceUpdateSuccessful, Reason::Updated),
+        (Some("successful"), Some(SUCCEEDED)) => Next::Become(Phase::InPlaceUpdateSuccessful, Reason::Updated),
+        (Some("successful"), _) => announce(seen, SUCCEEDED),
+        (Some("failed"), Some(step)) if step != FAILED => announce(seen, FAILED),
+        _ if has_failed => match repair::next(seen, Symptom::UpdateFailed) {
+            Next::Wait(Reason::Unhealthy(_, outlook), wake) => Next::Wait(Reason::UpdateFailed(failure, outlook), wake),
+            next => next,
+        },
+        (Some("failed"), _) => fail(),
+        (_, Some(DRAINED)) => announce(seen, READY),
+        _ if seen.now >= deadline => seen.reread(&[Source::Node]).unwrap_or_else(fail),
+        _ => Next::Wait(Reason::Updating(Some(deadline)), Wake::at(deadline)),
+    }
+}
+
+fn timeout(seen: &Seen) -> std::time::Duration {
+    let own = seen.machine.spec.in_place_update_timeout.as_ref().and_then(|own| own.get().ok());
+    own.unwrap_or(seen.settings.in_place_timeout)
+}
+
+/// The next step in phase InPlaceUpdateSuccessful. A Node that does not come back is repaired like any other.
+pub(super) fn conclude(seen: &Seen) -> Next {
+    let Some(symptom) = health::symptom(seen) else { return Next::Become(Phase::Running, Reason::Recovered) };
+    let settled_at = after(seen.machine.phase_since(), std::time::Duration::from_mins(1));
+    match seen.now < settled_at {
+        true => Next::Stay(Wake::at(settled_at)),
+        false => Next::Become(Phase::Unknown, Reason::Unhealthy(symptom, repair::outlook(seen, seen.now))),
+    }
+}
