@@ -1,0 +1,67 @@
+{{- define "mcm.selectorLabels" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "mcm.labels" -}}
+{{ include "mcm.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end }}
+
+{{/* Its last lines are labels, so that a caller can add more. */}}
+{{- define "mcm.metadata" -}}
+name: {{ .Values.name }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "mcm.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "mcm.serviceAccountName" -}}
+{{ .Values.serviceAccount.name | default .Values.name }}
+{{- end }}
+
+{{- define "mcm.serviceAccountSubject" -}}
+- kind: ServiceAccount
+  name: {{ include "mcm.serviceAccountName" . }}
+  namespace: {{ .Release.Namespace | quote }}
+{{- end }}
+
+{{/* The controllers that run, as --controllers takes them. */}}
+{{- define "mcm.controllers" -}}
+{{- $names := list }}
+{{- range $key, $isOn := .Values.controllers }}
+{{- if $isOn }}{{ $names = append $names (eq $key "taintEviction" | ternary "taint-eviction" (lower $key)) }}{{ end }}
+{{- end }}
+{{- join "," $names }}
+{{- end }}
+
+{{- define "mcm.args" -}}
+{{- $provider := .Values.provider -}}
+- --namespace={{ .Release.Namespace }}
+- --controllers={{ include "mcm.controllers" . }}
+- --leader-elect={{ .Values.leaderElection }}
+- --port={{ .Values.metrics.port }}
+- --logging-format={{ .Values.log.format }}
+- --v={{ .Values.log.verbosity }}
+{{- if not .Values.target.enabled }}
+- --control-kubeconfig=inClusterConfig
+- --target-kubeconfig=none
+{{- else if .Values.target.kubeconfigSecret.name }}
+- --control-kubeconfig=inClusterConfig
+- --target-kubeconfig=/var/run/secrets/mcm/target/{{ .Values.target.kubeconfigSecret.key }}
+{{- end }}
+{{- with $provider.endpoint }}
+- {{ printf "--provider-endpoint=%s" . | quote }}
+{{- end }}
+{{- if $provider.caSecret.name }}
+- --provider-ca-file=/var/run/secrets/mcm/provider-ca/{{ $provider.caSecret.key }}
+{{- end }}
+{{- if $provider.tokenSecret.name }}
+- --provider-token-file=/var/run/secrets/mcm/provider-token/{{ $provider.tokenSecret.key }}
+{{- end }}
+{{- range .Values.extraArgs }}
+- {{ quote . }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,107 @@
+{{- if not .Values.target.rbacOnly }}
+{{- $image := .Values.image }}
+{{- $secrets := dict }}
+{{- range $volume, $secret := dict "target" .Values.target.kubeconfigSecret "provider-ca" .Values.provider.caSecret "provider-token" .Values.provider.tokenSecret }}
+{{- if $secret.name }}{{ $_ := set $secrets $volume $secret.name }}{{ end }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "mcm.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    {{- if .Values.leaderElection }}
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- else }}
+    type: Recreate
+    {{- end }}
+  selector:
+    matchLabels:
+      {{- include "mcm.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "mcm.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "mcm.serviceAccountName" . }}
+      terminationGracePeriodSeconds: 10
+      {{- with .Values.podSecurityContext }}
+      securityContext:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: machine-controller-manager
+          {{- if $image.digest }}
+          image: {{ printf "%s@%s" $image.repository $image.digest | quote }}
+          {{- else }}
+          image: {{ printf "%s:%s" $image.repository ($image.tag | default .Chart.AppVersion) | quote }}
+          {{- end }}
+          imagePullPolicy: {{ $image.pullPolicy }}
+          args:
+            {{- include "mcm.args" . | nindent 12 }}
+          ports:
+            - name: metrics
+              containerPort: {{ .Values.metrics.port }}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- range $field, $value := dict "env" .Values.extraEnv "resources" .Values.resources "securityContext" .Values.securityContext }}
+          {{- if $value }}
+          {{- dict $field $value | toYaml | nindent 10 }}
+          {{- end }}
+          {{- end }}
+          {{- if or $secrets .Values.extraVolumeMounts }}
+          volumeMounts:
+            {{- range $volume, $_ := $secrets }}
+            - name: {{ $volume }}
+              mountPath: /var/run/secrets/mcm/{{ $volume }}
+              readOnly: true
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- end }}
+        {{- with .Values.provider.sidecar }}
+        {{- $defaults := dict "name" "provider" "securityContext" (deepCopy ($.Values.securityContext | default dict)) }}
+        {{- mergeOverwrite $defaults . | list | toYaml | nindent 8 }}
+        {{- end }}
+      {{- if or $secrets .Values.extraVolumes }}
+      volumes:
+        {{- range $volume, $secret := $secrets }}
+        - name: {{ $volume }}
+          secret:
+            secretName: {{ quote $secret }}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- end }}
+      {{- range $field, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "topologySpreadConstraints" "affinity" }}
+      {{- if $value }}
+      {{- dict $field $value | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      {{- if not .Values.affinity }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "mcm.selectorLabels" . | nindent 20 }}
+      {{- end }}
+{{- end }}

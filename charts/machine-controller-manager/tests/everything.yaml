@@ -1,0 +1,35 @@
+# Values that turn every option on, for `make lint` and the tests.
+image:
+  digest: sha256:0000000000000000000000000000000000000000000000000000000000000000
+imagePullSecrets: [{name: pull}]
+provider:
+  endpoint: https://localhost:8443
+  caSecret: {name: provider}
+  tokenSecret: {name: provider}
+  sidecar:
+    image: provider:1
+    securityContext: {readOnlyRootFilesystem: false}
+controllers: {taintEviction: true}
+serviceAccount:
+  annotations: {example.com/role: machines}
+replicas: 2
+log: {format: json, verbosity: 4}
+extraArgs: [--machine-drain-timeout=1h]
+extraEnv: [{name: NO_PROXY, value: localhost}]
+extraVolumeMounts: [{name: scratch, mountPath: /tmp}]
+extraVolumes: [{name: scratch, emptyDir: {}}]
+podAnnotations: {example.com/note: machines}
+podLabels: {example.com/team: nodes}
+priorityClassName: system-cluster-critical
+nodeSelector: {example.com/role: system}
+tolerations: [{key: example.com/system, operator: Exists}]
+topologySpreadConstraints: [{maxSkew: 1, topologyKey: topology.kubernetes.io/zone, whenUnsatisfiable: ScheduleAnyway}]
+podDisruptionBudget: {enabled: true}
+networkPolicy:
+  enabled: true
+  metricsFrom: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]
+  egress: [{ports: [{port: 443}, {port: 53, protocol: UDP}]}]
+metrics:
+  serviceMonitor: {enabled: true, labels: {release: monitoring}}
+  prometheusRule: {enabled: true, labels: {release: monitoring}, runbookUrl: https://wiki.example/runbook}
+  dashboard: {enabled: true}

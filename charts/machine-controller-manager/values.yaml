@@ -1,0 +1,149 @@
+image:
+  # Where you pushed the image that the Dockerfile builds, or an extension's image.
+  repository: machine-controller-manager
+  # Empty: the chart's appVersion.
+  tag: ""
+  # sha256:... It takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+# As in a pod: a list of {name: SECRET}.
+imagePullSecrets: []
+
+provider:
+  # The base URL of the HTTP provider. The default image needs it. Plain http is for loopback only, that is, a sidecar.
+  endpoint: ""
+  # True for an extension's image, which has its provider compiled in and needs no endpoint.
+  builtIn: false
+  # A Secret with the CA certificates that vouch for the endpoint. Without it, those of the image.
+  caSecret:
+    name: ""
+    key: ca.crt
+  # A Secret with a bearer token to send to the endpoint.
+  tokenSecret:
+    name: ""
+    key: token
+  # A container to run beside the controller. It needs an image. Its name defaults to `provider`, and its security
+  # context to `securityContext` below.
+  sidecar: {}
+
+# Which controllers run. The roles grant only what these need.
+controllers:
+  # Machines, with their classes, Secrets and orphan VMs. Turn it off to leave them to a Go provider.
+  machine: true
+  machineSet: true
+  machineDeployment: true
+  # Freezes a set that has too many Machines.
+  overshoot: true
+  # Takes the place of Kubernetes' taint-eviction-controller, which must then be turned off.
+  taintEviction: false
+
+# The cluster that the Nodes join. By default, the one that the chart is installed in.
+target:
+  # False: the VMs join no cluster.
+  enabled: true
+  # A Secret with the kubeconfig of a separate target cluster. All its keys are mounted side by side, so the kubeconfig
+  # can name a token or CA file by its key.
+  kubeconfigSecret:
+    name: ""
+    key: kubeconfig
+  # Renders only the ServiceAccount and the roles that a separate target cluster needs. Install that release there.
+  rbacOnly: false
+  # Whom the target cluster's roles are bound to, as in a RoleBinding. Empty: the ServiceAccount.
+  subjects: []
+
+crds:
+  # Installs and upgrades the CRDs. Uninstalling never removes them. Only one release in a cluster can have this on.
+  install: true
+
+rbac:
+  # False: you provide the roles. At start-up the controller names each permission that it lacks.
+  create: true
+
+serviceAccount:
+  create: true
+  # Empty: the name of the Deployment.
+  name: ""
+  annotations: {}
+
+# The name of the Deployment and its companions. The cluster autoscaler looks for the default one.
+name: machine-controller-manager
+# One pod leads, and the others stand by.
+replicas: 1
+# Without it, there can be only one replica, and it is stopped before its successor starts.
+leaderElection: true
+
+log:
+  # text or json
+  format: text
+  # From 4 on, each evicted pod is logged too.
+  verbosity: 0
+
+# Further flags, such as --machine-drain-timeout=1h. Those that other values set are refused here.
+extraArgs: []
+# As in a container and its pod.
+extraEnv: []
+extraVolumeMounts: []
+extraVolumes: []
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+  limits:
+    memory: 128Mi
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+# As in a pod. Keep the controller on nodes that it does not manage, or run two replicas.
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+topologySpreadConstraints: []
+# Empty: replicas prefer different nodes.
+affinity: {}
+
+podDisruptionBudget:
+  # Lets one pod be evicted at a time.
+  enabled: false
+
+networkPolicy:
+  enabled: false
+  # Who may scrape the metrics, as in a NetworkPolicy's `from`. Empty: nobody.
+  metricsFrom: []
+  # Egress rules, which must cover DNS, the API servers and the provider. Empty: egress is not limited.
+  egress: []
+
+metrics:
+  # The port of /metrics, /healthz and /readyz, in the pod and in its Service.
+  port: 10258
+  # Needs the Prometheus operator.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    # The labels that your Prometheus selects by.
+    labels: {}
+  # The alerts of files/alerts.yaml. Needs the Prometheus operator.
+  prometheusRule:
+    enabled: false
+    labels: {}
+    # Where your team reads docs/runbook.md.
+    runbookUrl: docs/runbook.md
+  # A ConfigMap with files/dashboard.json.
+  dashboard:
+    enabled: false
+    # The labels that Grafana's sidecar selects by.
+    labels:
+      grafana_dashboard: "1"
