@@ -1,31 +1,45 @@
 .DEFAULT_GOAL := help
-.PHONY: help tools build crds lint test demo sandbox
+.PHONY: help tools build crds docs lint audit test demo sandbox
 
 # Always the whole workspace: Cargo then picks the same features each time, and builds nothing twice.
 WORKSPACE := --workspace --locked
 BINARIES := $(or $(CARGO_TARGET_DIR),target)/debug
+CHART := charts/machine-controller-manager
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-tools: ## Put etcd, Kubernetes' programs and helm into .tools/bin
+tools: ## Put etcd, Kubernetes' programs, helm and promtool into .tools/bin
 	hack/tools.sh
 
 # With the examples come the features of the dev-dependencies, so `make test` can reuse this build.
 build: ## Build the controller and the sandbox, unoptimized
 	cargo build $(WORKSPACE) --bins --examples
 
-crds: ## Generate crds/ from the API types
+crds: ## Generate crds/ and the chart's copy from the API types
 	cargo run --locked -q -p mcm-api --example crdgen -- crds
+	cp crds/*.yaml $(CHART)/files/crds/
 
-lint: ## Check formatting, clippy, rustdoc and the shell scripts
+docs: ## Generate docs/configuration.md from the flags
+	REWRITE_DOCS=1 cargo test $(WORKSPACE) --test cluster install::configuration
+
+lint: ## Check formatting, clippy, rustdoc, scripts, dependencies, the chart and its alerts
 	cargo fmt --all --check
 	cargo clippy $(WORKSPACE) --all-targets -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc $(WORKSPACE) --no-deps
-	hack/tools.sh shellcheck
+	hack/tools.sh shellcheck cargo-deny helm promtool
 	.tools/bin/shellcheck hack/*.sh .ci/run
+	.tools/bin/cargo-deny --locked check licenses bans sources
+	.tools/bin/helm lint --strict --quiet $(CHART) --set provider.builtIn=true
+	.tools/bin/helm lint --strict --quiet $(CHART) --values $(CHART)/tests/everything.yaml
+	.tools/bin/promtool check rules $(CHART)/files/alerts.yaml
+	.tools/bin/promtool test rules $(CHART)/tests/alerts.yaml
+
+audit: ## Check the dependencies against RustSec's advisories, which needs the network
+	hack/tools.sh cargo-deny
+	.tools/bin/cargo-deny --locked check advisories
 
 test: tools ## Run the unit tests, and the integration tests on a real control plane
 	cargo test $(WORKSPACE)

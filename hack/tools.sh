@@ -1,18 +1,18 @@
 #!/usr/bin/env bash
 # Links the tools that the tests, the demo and the linters need into .tools/bin. Needs no root.
 #
-#   hack/tools.sh               the control plane, kubectl and helm
-#   hack/tools.sh TOOL...       any of those, shellcheck, promtool or cargo-deny
+#   hack/tools.sh               the control plane, kubectl, helm and promtool
+#   hack/tools.sh TOOL...       any of those, shellcheck or cargo-deny
 #
 # Each tool comes from the first of: the folder $KUBE_BIN, an earlier run, PATH, conda-forge (through micromamba, mamba
-# or conda), the project's official release.
+# or conda), the project's official release. conda-forge has no promtool, so Debian's package takes its place.
 set -euo pipefail
 
 readonly KUBERNETES_VERSION=1.34.3
 readonly ETCD_VERSION=3.4.16
 readonly HELM_VERSION=4.2.0
 readonly SHELLCHECK_VERSION=0.11.0
-readonly PROMETHEUS_VERSION=2.34.0
+readonly PROMETHEUS_VERSION=2.42.0
 readonly CARGO_DENY_VERSION=0.19.0
 
 # ShellCheck's releases come without a checksum file.
@@ -21,7 +21,7 @@ declare -rA SHELLCHECK_SHA256=(
   [aarch64]=12b331c1d2db6b9eb13cfca64306b1b157a86eb69db83023e261eaa7e7c14588
 )
 
-readonly DEFAULT_TOOLS=(etcd kube-apiserver kube-controller-manager kube-scheduler kubectl helm)
+readonly DEFAULT_TOOLS=(etcd kube-apiserver kube-controller-manager kube-scheduler kubectl helm promtool)
 
 TOOLS_DIR=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/.tools
 readonly TOOLS_DIR
@@ -39,9 +39,9 @@ describe() {
     etcd) home=etcd-$ETCD_VERSION packages=("etcd=$ETCD_VERSION") ;;
     helm) home=helm-$HELM_VERSION packages=("kubernetes-helm=$HELM_VERSION") ;;
     shellcheck) home=shellcheck-$SHELLCHECK_VERSION packages=("shellcheck=$SHELLCHECK_VERSION") ;;
-    promtool) home=prometheus-$PROMETHEUS_VERSION packages=("prometheus=$PROMETHEUS_VERSION") ;;
+    promtool) home=prometheus-$PROMETHEUS_VERSION packages=() ;;
     cargo-deny) home=cargo-deny-$CARGO_DENY_VERSION packages=("cargo-deny=$CARGO_DENY_VERSION") ;;
-    *) die "unknown tool '$1'; choose from: ${DEFAULT_TOOLS[*]} shellcheck promtool cargo-deny" ;;
+    *) die "unknown tool '$1'; choose from: ${DEFAULT_TOOLS[*]} shellcheck cargo-deny" ;;
   esac
   home=$TOOLS_DIR/$home
 }
@@ -50,7 +50,7 @@ describe() {
 locate() {
   local tool=$1 folder path_folders
   IFS=: read -ra path_folders <<<"$PATH"
-  for folder in "${KUBE_BIN:-}" "$home/conda/bin" "$home/release" "${path_folders[@]}"; do
+  for folder in "${KUBE_BIN:-}" "$home/conda/bin" "$home/debian/usr/bin" "$home/release" "${path_folders[@]}"; do
     # Our own folder may be on PATH, and a link must not point at itself.
     if [[ -n $folder && -f $folder/$tool && -x $folder/$tool && ! $folder -ef $TOOLS_DIR/bin ]]; then
       echo "$(cd "$folder" && pwd)/$tool"
@@ -62,6 +62,7 @@ locate() {
 
 install_from_conda_forge() {
   local manager
+  ((${#packages[@]})) || return 1
   manager=$(command -v micromamba || command -v mamba || command -v conda) || return 1
   say "installing ${packages[*]} from conda-forge"
   rm -rf "$home/conda"
@@ -71,6 +72,21 @@ install_from_conda_forge() {
     return 1
   fi
 }
+
+# Unpacks the version that the system's apt sources offer. Its package lists are private, so that no root is needed.
+unpack_promtool_from_debian() (
+  command -v apt-get >/dev/null || return 1
+  say "unpacking promtool from the system's package"
+  mkdir -p "$home"
+  work=$(mktemp -d "$home/download.XXXXXX")
+  trap 'rm -rf "$work"' EXIT
+  mkdir -p "$work/lists/partial"
+  apt=(apt-get -qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o "APT::Sandbox::User=$(id -un)")
+  cd "$work" && "${apt[@]}" update >&2 || return 1
+  # Up to Debian 12, it is part of the server's package.
+  "${apt[@]}" download promtool 2>/dev/null || "${apt[@]}" download prometheus >&2 || return 1
+  mkdir -p "$home/debian" && dpkg-deb --fsys-tarfile ./*.deb | tar --extract --directory "$home/debian" ./usr/bin/promtool
+)
 
 # Sets `url`, the official release of a tool; `sha256` or `sums_url`, to verify it; and `member`, if it is an archive.
 describe_release() {
@@ -148,7 +164,8 @@ provide() {
   local tool=$1 home packages path
   describe "$tool"
   if ! path=$(locate "$tool"); then
-    install_from_conda_forge || install_official_release "$tool"
+    install_from_conda_forge || { [[ $tool == promtool ]] && unpack_promtool_from_debian; } ||
+      install_official_release "$tool"
     path=$(locate "$tool") || die "$tool is missing after its installation into $home"
   fi
   [[ $TOOLS_DIR/bin/$tool -ef $path ]] || ln -sfn "$path" "$TOOLS_DIR/bin/$tool"
