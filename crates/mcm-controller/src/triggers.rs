@@ -44,7 +44,7 @@ pub(crate) fn machine(context: &Context, old: Option<&Machine>, new: Option<&Mac
             fleet::wake_for_machine(context, machine);
         }
     }
-    context.machine_state.note_health(old, new.filter(|machine| *machine.phase() == Phase::Unknown));
+    context.machine_state.note_health(old, new.filter(|machine| matches!(machine.phase(), Phase::Unknown | Phase::InPlaceUpdateFailed)));
 }
 
 pub(crate) fn class(context: &Context, old: Option<&MachineClass>, new: Option<&MachineClass>) {

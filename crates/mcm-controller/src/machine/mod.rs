@@ -40,7 +40,7 @@ struct Tracked {
 pub(crate) struct Machines {
     pub queue: Queue,
     tracked: Mutex<BTreeMap<String, Box<Tracked>>>,
-    /// The Machines in phase Unknown, whose fate depends on their siblings.
+    /// The Machines that wait for a repair, whose fate depends on their siblings.
     unhealthy: Mutex<BTreeSet<String>>,
     /// Held from the fresh read of a pool until a Machine of it has been given up.
     repair: tokio::sync::Mutex<()>,

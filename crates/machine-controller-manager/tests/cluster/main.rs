@@ -1,0 +1,15 @@
+//! The real binary, against a real control plane and the sandbox's cloud.
+
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
+
+mod blockers;
+mod deletion;
+mod fleet;
+mod leadership;
+mod lifecycle;
+mod modes;
+mod objects;
+mod safety;
+mod taints;
+mod workload;
+mod world;
