@@ -98,8 +98,9 @@ impl ControlPlaneBuilder {
 
         let (scratch, kubeconfig) = (&plane.server.scratch, &plane.admin_kubeconfig);
         if !self.controllers.is_empty() {
-            let flags = self.controller_manager_flags;
-            plane.processes.push(components::controller_manager(scratch, kubeconfig, &self.controllers, flags)?);
+            let (names, flags) = (&self.controllers, self.controller_manager_flags);
+            let manager = components::controller_manager(&plane.server, &plane.authority, kubeconfig, names, flags)?;
+            plane.processes.push(manager);
         }
         if self.scheduler {
             plane.processes.push(components::scheduler(scratch, kubeconfig)?);

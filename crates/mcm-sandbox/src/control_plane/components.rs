@@ -69,13 +69,18 @@ pub(super) fn api_server(
 }
 
 pub(super) fn controller_manager(
-    scratch: &Arc<Scratch>,
+    server: &Server,
+    authority: &Authority,
     kubeconfig: &Path,
     controllers: &[String],
     extra_flags: Vec<String>,
 ) -> Result<Process> {
+    let scratch = &server.scratch;
     let own = [
         format!("--controllers={}", controllers.join(",")),
+        // Lets the signing controller, where it runs, give a real kubelet its certificate.
+        path_flag("cluster-signing-cert-file", &server.ca_file),
+        path_flag("cluster-signing-key-file", &scratch.write("ca.key", authority.key())?),
         // The default is a system folder, which the volume controllers would create.
         path_flag("flex-volume-plugin-dir", &scratch.path("volume-plugins")),
     ];

@@ -28,8 +28,13 @@ impl Authority {
         self.0.pem()
     }
 
+    pub fn key(&self) -> String {
+        self.0.key().serialize_pem()
+    }
+
+    /// The name `kubernetes` is for clients inside a VM.
     pub fn issue_for_loopback(&self) -> Result<Issued> {
-        let params = CertificateParams::new(["127.0.0.1", "localhost"].map(String::from))?;
+        let params = CertificateParams::new(["127.0.0.1", "localhost", "kubernetes"].map(String::from))?;
         self.issue(params, subject("kube-apiserver", None), ExtendedKeyUsagePurpose::ServerAuth)
     }
 
