@@ -32,9 +32,9 @@ groups:
           runbook_url: docs/runbook.md#machinecontrollerkeepsfailing
       - alert: MachineProviderKeepsFailing
         expr: |-
-          sum by (namespace, operation, error_code) (rate(mcm_cloud_api_driver_requests_failed_total{
-            job="machine-controller-manager", error_code!~"NotFound|Unimplemented|Uninitialized"
-          }[15m])) > 0
+          sum by (namespace, operation, error_code) (
+            rate(mcm_cloud_api_driver_requests_failed_total{job="machine-controller-manager"}[15m])
+          ) > 0
         for: 30m
         labels:
           severity: warning

@@ -51,18 +51,18 @@ tests:
               runbook_url: docs/runbook.md#machinecontrollerkeepsfailing
   - interval: 1m
     input_series:
-      - series: mcm_cloud_api_driver_requests_failed_total{job="machine-controller-manager", namespace="mcm", operation="CreateMachine", error_code="Unauthenticated"}
+      - series: mcm_cloud_api_driver_requests_failed_total{job="machine-controller-manager", namespace="mcm", operation="CreateMachine", error_code="NotFound"}
         values: 0+1x60
-      - series: mcm_cloud_api_driver_requests_failed_total{job="machine-controller-manager", namespace="mcm", operation="GetMachineStatus", error_code="NotFound"}
-        values: 0+1x60
+      - series: mcm_cloud_api_driver_requests_failed_total{job="machine-controller-manager", namespace="mcm", operation="GetMachineStatus", error_code="Unavailable"}
+        values: 0+1x5 5x55
     alert_rule_test:
       - {alertname: MachineProviderKeepsFailing, eval_time: 29m}
       - alertname: MachineProviderKeepsFailing
         eval_time: 32m
         exp_alerts:
-          - exp_labels: {severity: warning, namespace: mcm, operation: CreateMachine, error_code: Unauthenticated}
+          - exp_labels: {severity: warning, namespace: mcm, operation: CreateMachine, error_code: NotFound}
             exp_annotations:
-              summary: The provider keeps answering CreateMachine with Unauthenticated.
+              summary: The provider keeps answering CreateMachine with NotFound.
               runbook_url: docs/runbook.md#machineproviderkeepsfailing
   - interval: 1m
     input_series:
