@@ -9,6 +9,7 @@ pub mod drain;
 #[cfg(test)]
 mod fixtures;
 pub mod fleet;
+pub mod forecast;
 pub mod machine;
 mod notice;
 pub mod orphans;

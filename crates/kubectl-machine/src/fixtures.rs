@@ -1,0 +1,130 @@
+//! Small objects for tests, and pages to compare.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use mcm_api::Machine;
+use mcm_core::{
+    unreadable,
+    view::{Budget, Node, Pod},
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+pub use crate::fleet::Fleet;
+use crate::output::{Look, Page, Report};
+
+/// So many seconds from now.
+pub fn at(seconds: i64) -> Timestamp {
+    Timestamp::from_second(1_767_268_800 + seconds).unwrap()
+}
+
+pub fn narrow() -> Look {
+    Look { width: Some(80), is_coloured: false, is_wide: false, now: at(0) }
+}
+
+pub fn wide() -> Look {
+    Look { width: None, is_wide: true, ..narrow() }
+}
+
+/// The page. No line but a command may be wider than the terminal.
+pub fn shown(report: &impl Report, look: Look) -> String {
+    let page = Page::of(report, look);
+    for line in page.lines().filter(|line| !line.contains("kubectl")) {
+        assert!(textwrap::core::display_width(line) <= look.width.unwrap_or(usize::MAX), "too wide: {line}");
+    }
+    page
+}
+
+pub fn merged<T: DeserializeOwned>(mut base: Value, patch: Value) -> T {
+    json_patch::merge(&mut base, &patch);
+    serde_json::from_value(base).unwrap()
+}
+
+/// An object's UID is its name.
+pub fn metadata(namespace: &str, name: &str, owner: Option<(&str, &str)>) -> Value {
+    let owner = owner
+        .map(|(kind, name)| json!({ "apiVersion": "v1", "kind": kind, "name": name, "uid": name, "controller": true }));
+    let owners = Vec::from_iter(owner);
+    json!({ "namespace": namespace, "name": name, "uid": name, "creationTimestamp": at(-600), "ownerReferences": owners })
+}
+
+/// A Machine that has been in this phase for a minute.
+pub fn machine(name: &str, set: Option<&str>, phase: &str, patch: Value) -> Machine {
+    let mut base = json!({
+        "metadata": metadata("default", name, set.map(|set| ("MachineSet", set))),
+        "spec": { "class": { "name": "small" }, "providerID": format!("cloud:///{name}") },
+        "status": { "currentStatus": { "phase": phase, "lastUpdateTime": at(-60) } },
+    });
+    base["metadata"]["labels"] = json!({ "node": format!("node-{name}") });
+    merged(base, patch)
+}
+
+pub fn node(name: &str, patch: Value) -> Node {
+    merged(
+        json!({ "metadata": { "name": name }, "status": { "conditions": [{ "type": "Ready", "status": "True" }] } }),
+        patch,
+    )
+}
+
+/// A ready pod of the StatefulSet that its name starts with.
+pub fn pod(name: &str, node: &str, patch: Value) -> Arc<Pod> {
+    let app = name.split('-').next().unwrap();
+    let mut base = json!({
+        "metadata": metadata("shop", name, Some(("StatefulSet", app))),
+        "spec": { "nodeName": node },
+        "status": { "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] },
+    });
+    base["metadata"]["labels"] = json!({ "app": app });
+    Arc::new(merged(base, patch))
+}
+
+/// A budget over all the pods of `app`, which are healthy.
+pub fn budget(name: &str, app: &str, least: i32, pods: i32) -> Arc<Budget> {
+    let status = json!({ "expectedPods": pods, "currentHealthy": pods, "desiredHealthy": least, "disruptionsAllowed": pods - least });
+    let spec = json!({ "minAvailable": least, "selector": { "matchLabels": { "app": app } } });
+    Arc::new(merged(json!({ "metadata": metadata("shop", name, None), "spec": spec, "status": status }), json!({})))
+}
+
+/// A Machine whose drain a budget holds, as upstream reports it.
+pub fn stuck_machine() -> Machine {
+    let description = "Drain failed due to - error while evicting pod \"db-0\": pod disruption budget shop/db is \
+                       misconfigured and requires zero voluntary evictions. Will retry in next sync. Initiate node drain";
+    let status = json!({ "lastOperation": { "type": "Delete", "state": "Failed", "description": description } });
+    let patch = json!({ "metadata": { "deletionTimestamp": at(-300) }, "status": status });
+    machine("pool-old-c", Some("pool-old"), "Terminating", patch)
+}
+
+/// The deployment `pool` in the middle of its third revision, and some Machines that stand alone.
+pub fn troubled_fleet() -> Fleet {
+    let template = |class| json!({ "spec": { "class": { "name": class } } });
+    let set = |name, class, replicas, revision: &str| {
+        let base = json!({
+            "metadata": metadata("default", name, Some(("MachineDeployment", "pool"))),
+            "spec": { "replicas": replicas, "template": template(class) },
+        });
+        merged(base, json!({ "metadata": { "annotations": { "deployment.kubernetes.io/revision": revision } } }))
+    };
+    let spec = json!({ "replicas": 3, "template": template("large") });
+    let large = json!({ "spec": { "class": { "name": "large" } } });
+    let preserved = json!({ "status": { "currentStatus": { "preserveExpiryTime": at(86_400) } } });
+    let no_node = json!({ "metadata": { "labels": null } });
+    Fleet {
+        namespace: Some("default".into()),
+        deployments: vec![merged(json!({ "metadata": metadata("default", "pool", None), "spec": spec }), json!({}))],
+        sets: vec![
+            set("pool-first", "tiny", 0, "1"),
+            set("pool-new", "large", 2, "3"),
+            set("pool-old", "small", 1, "2"),
+        ],
+        machines: vec![
+            machine("bastion", None, "Available", no_node),
+            unreadable::stand_in(merged(metadata("default", "garbled", None), json!({})), "invalid type: \x1b[2Jmap"),
+            machine("patched", None, "InPlaceUpdating", json!({})),
+            machine("pool-new-a", Some("pool-new"), "Running", large.clone()),
+            machine("pool-new-b", Some("pool-new"), "Pending", large),
+            stuck_machine(),
+            machine("pool-old-d", Some("pool-old"), "Failed", preserved),
+        ],
+    }
+}

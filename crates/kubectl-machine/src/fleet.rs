@@ -1,0 +1,161 @@
+//! Deployments, sets and Machines, and who owns which.
+
+use anyhow::{Result, bail};
+use kube::Resource;
+use mcm_api::{Machine, MachineDeployment, MachineSet, Metadata, Phase, same_vm};
+use mcm_core::{fleet::same_template, text::some_of, unreadable, view::Node};
+
+use crate::{
+    cluster::{Clusters, Failure, Filter, Kind},
+    reference::Reference,
+};
+
+/// How often an edit is worked out again because its object changed meanwhile.
+const CONFLICT_RETRIES: usize = 8;
+
+/// The objects of one namespace or of all, sorted by namespace and name.
+#[derive(Clone, Debug, Default)]
+pub struct Fleet {
+    /// Where they were looked for. `None` is everywhere.
+    pub namespace: Option<String>,
+    pub deployments: Vec<MachineDeployment>,
+    pub sets: Vec<MachineSet>,
+    pub machines: Vec<Machine>,
+}
+
+/// How much of the fleet a command needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    Machines,
+    Pools,
+    All,
+}
+
+impl Fleet {
+    pub async fn read(clusters: &Clusters<'_>, extent: Extent) -> Result<Self> {
+        let (control, namespace) = (clusters.control().await?, clusters.namespace().await?);
+        let mut fleet = Self { namespace: namespace.map(Into::into), ..Self::default() };
+        if extent != Extent::Pools {
+            fleet.machines = control.list_leniently(Filter::within(namespace)).await?;
+        }
+        if extent != Extent::Machines {
+            fleet.deployments = control.list_leniently(Filter::within(namespace)).await?;
+            fleet.sets = control.list_leniently(Filter::within(namespace)).await?;
+        }
+        Ok(fleet)
+    }
+
+    pub fn deployment(&self, name: &str) -> Result<&MachineDeployment> {
+        let deployment = self.only(&self.deployments, |it| it.name() == name, &format!("MachineDeployment {name}"))?;
+        match unreadable::problem(deployment) {
+            Some(problem) => bail!("MachineDeployment {name} cannot be read: {problem}"),
+            None => Ok(deployment),
+        }
+    }
+
+    /// The one Machine that has this name, or whose Node has.
+    pub fn machine(&self, reference: &Reference) -> Result<&Machine> {
+        let all = &self.machines;
+        let of_node = |name: &str, what: String| self.only(all, |it| it.node_name() == Some(name), &what);
+        match reference {
+            Reference::Node(name) => of_node(name, format!("Machine with the Node {name}")),
+            Reference::Bare(name) if all.iter().all(|it| it.name() != name) => {
+                of_node(name, format!("Machine {name}, nor one with a Node of that name,"))
+            }
+            Reference::Bare(name) | Reference::Machine(name) => {
+                self.only(all, |it| it.name() == name, &format!("Machine {name}"))
+            }
+            Reference::Set(name) | Reference::Deployment(name) => bail!("{name} is a pool, and not one Machine"),
+        }
+    }
+
+    pub fn machines_under(&self, reference: &Reference) -> Result<Vec<&Machine>> {
+        Ok(match reference {
+            Reference::Deployment(name) => {
+                self.sets_of(self.deployment(name)?).flat_map(|set| self.machines_of(set)).collect()
+            }
+            Reference::Set(name) => self
+                .machines_of(self.only(&self.sets, |it| it.name() == name, &format!("MachineSet {name}"))?)
+                .collect(),
+            _ => vec![self.machine(reference)?],
+        })
+    }
+
+    pub fn sets_of<'a>(&'a self, deployment: &'a MachineDeployment) -> impl Iterator<Item = &'a MachineSet> {
+        self.sets.iter().filter(move |set| controls(deployment, *set))
+    }
+
+    pub fn machines_of<'a>(&'a self, set: &'a MachineSet) -> impl Iterator<Item = &'a Machine> {
+        self.machines.iter().filter(move |machine| controls(set, *machine))
+    }
+
+    pub fn set_of(&self, machine: &Machine) -> Option<&MachineSet> {
+        self.sets.iter().find(|set| controls(*set, machine))
+    }
+
+    pub fn deployment_of(&self, set: &MachineSet) -> Option<&MachineDeployment> {
+        self.deployments.iter().find(|deployment| controls(*deployment, set))
+    }
+
+    /// The oldest set with the deployment's template, as the controllers choose it.
+    pub fn current_set<'a>(&'a self, deployment: &'a MachineDeployment) -> Option<&'a MachineSet> {
+        let alike = self.sets_of(deployment).filter(|set| same_template(&set.spec.template, &deployment.spec.template));
+        alike.min_by_key(|set| (set.created_at(), set.name()))
+    }
+
+    /// Completes "There are no Machines ...".
+    pub fn place(&self) -> String {
+        self.namespace.as_ref().map_or("in any namespace".into(), |namespace| format!("in namespace {namespace}"))
+    }
+
+    fn only<'a, K: Kind>(&self, all: &'a [K], is_it: impl Fn(&K) -> bool, what: &str) -> Result<&'a K> {
+        match all.iter().filter(|it| is_it(it)).collect::<Vec<_>>()[..] {
+            [] => bail!("there is no {what} {}", self.place()),
+            [only] => Ok(only),
+            ref several => {
+                let names = several.iter().map(|it| format!("{}/{}", it.namespace_name(), it.name()));
+                bail!("more than one {} fits: {}; name it, with -n", K::kind(&()), some_of(names, 5))
+            }
+        }
+    }
+}
+
+fn controls(owner: &impl Resource, child: &impl Resource) -> bool {
+    child.controller().is_some_and(|controller| controller.uid == owner.id())
+}
+
+/// Whether the Machine counts towards its pool.
+pub fn is_available(machine: &Machine) -> bool {
+    !machine.is_deleting() && matches!(machine.phase(), Phase::Running | Phase::Available)
+}
+
+/// When the Machine's preservation ends, if it is preserved.
+pub fn preserved_until(machine: &Machine) -> Option<jiff::Timestamp> {
+    machine.status.current_status.preserve_expiry_time.as_ref().map(|time| time.0).filter(|_| !machine.is_deleting())
+}
+
+/// The phase as the user should see it, even before a controller has written it.
+pub fn phase_name(machine: &Machine) -> &str {
+    match machine.phase() {
+        _ if machine.is_deleting() => "Terminating",
+        _ if unreadable::problem(machine).is_some() => "Unreadable",
+        Phase::Unset => "Creating",
+        phase => phase.as_str(),
+    }
+}
+
+/// Whether the Node of that name is the Machine's, and not another VM's.
+pub fn is_node_of(node: &Node, machine: &Machine) -> bool {
+    node.spec.provider_id.is_empty() || machine.provider_id().is_none_or(|id| same_vm(id, &node.spec.provider_id))
+}
+
+/// Runs an edit that reads its objects and then writes one, again while that has changed in between.
+pub async fn despite_conflicts<T>(edit: impl AsyncFn() -> Result<T>) -> Result<T> {
+    for _ in 0..CONFLICT_RETRIES {
+        match edit().await {
+            Err(error) if error.downcast_ref().is_some_and(Failure::is_conflict) => {}
+            outcome => return outcome,
+        }
+    }
+    edit().await
+}

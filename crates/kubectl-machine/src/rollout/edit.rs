@@ -1,0 +1,78 @@
+//! The edits that steer a rollout. They use only fields that upstream acts on too.
+
+use anyhow::{Result, bail, ensure};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::History;
+use crate::{
+    fleet::Fleet,
+    output::{Page, Report},
+};
+
+/// The key that `kubectl rollout restart` uses.
+const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Edit {
+    /// To this revision, or with 0 to the previous one.
+    Undo(i64),
+    Pause,
+    Resume,
+    Restart(Timestamp),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Plan {
+    /// Absent if all is as asked for already.
+    pub patch: Option<Value>,
+    pub result: String,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Receipt {
+    pub name: String,
+    pub result: String,
+    pub dry_run: bool,
+}
+
+impl Edit {
+    pub fn plan(self, fleet: &Fleet, name: &str) -> Result<Plan> {
+        let is_paused = fleet.deployment(name)?.spec.paused;
+        let change = |spec: Value, result: &str| Plan { patch: Some(json!({ "spec": spec })), result: result.into() };
+        let nothing = |result: &str| Plan { patch: None, result: result.into() };
+        Ok(match (self, is_paused) {
+            (Self::Pause, true) => nothing("is paused already"),
+            (Self::Pause, false) => change(json!({ "paused": true }), "paused"),
+            (Self::Resume, true) => change(json!({ "paused": null }), "resumed"),
+            (Self::Resume, false) => nothing("is not paused"),
+            (Self::Undo(_) | Self::Restart(_), true) => bail!("MachineDeployment {name} is paused; resume it first"),
+            (Self::Restart(now), false) => {
+                let annotations = json!({ RESTARTED_AT: format!("{now:.3}") });
+                change(json!({ "template": { "metadata": { "annotations": annotations } } }), "restarted")
+            }
+            (Self::Undo(number), false) => {
+                let history = History::of(fleet, name)?;
+                let target = if number == 0 { history.previous()? } else { history.revision(number)? };
+                let number = target.revision;
+                ensure!(number > 0, "MachineSet {} has no revision yet", target.set);
+                match target.is_current {
+                    true => nothing(&format!("is at revision {number} already")),
+                    false => change(
+                        json!({ "rollbackTo": { "revision": number } }),
+                        &format!("rolled back to revision {number}"),
+                    ),
+                }
+            }
+        })
+    }
+}
+
+impl Report for Receipt {
+    fn write(&self, page: &mut Page) {
+        let dry_run = if self.dry_run { " (dry run)" } else { "" };
+        page.line([format!("machinedeployment/{} {}{dry_run}", self.name, self.result).into()]);
+    }
+}

@@ -1,0 +1,153 @@
+//! How far a rollout has come. It is counted from the Machines, because a status may lag behind the spec.
+
+use anyhow::{Result, ensure};
+use mcm_api::{
+    ConditionStatus, Machine, MachineDeployment, Metadata, OperationState, Orchestration, Phase, StrategyType,
+    keys::{condition::PROGRESSING, label::UPDATE_SELECTED},
+};
+use mcm_core::text::clipped;
+use serde::Serialize;
+
+use crate::{
+    explain::waiting_for,
+    fleet::{Fleet, is_available, preserved_until},
+    output::{Page, Report, Tone},
+};
+
+const STALLED: &str = "ProgressDeadlineExceeded";
+const BAR_WIDTH: usize = 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum State {
+    /// No controller has acted on the present spec.
+    Unobserved,
+    Rolling,
+    Paused,
+    Stalled,
+    Complete,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    pub name: String,
+    pub state: State,
+    replicas: usize,
+    /// The Machines that have the present template,
+    updated: usize,
+    /// those of them that are ready,
+    ready: usize,
+    /// and those that have failed and are preserved, which nothing replaces.
+    preserved: usize,
+    old: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    held_by: Option<String>,
+}
+
+impl Progress {
+    pub fn of(fleet: &Fleet, name: &str) -> Result<Self> {
+        let deployment = fleet.deployment(name)?;
+        ensure!(!deployment.is_deleting(), "MachineDeployment {name} is being deleted");
+        let all: Vec<_> = fleet.sets_of(deployment).flat_map(|set| fleet.machines_of(set)).collect();
+        let current = fleet.current_set(deployment);
+        let updated: Vec<_> = current.into_iter().flat_map(|set| fleet.machines_of(set)).collect();
+
+        let replicas = deployment.spec.replicas.try_into().unwrap_or(0);
+        let ready = updated.iter().filter(|machine| is_available(machine)).count();
+        let preserved = updated.iter().filter(|machine| is_kept(machine)).count();
+        let is_observed = deployment.status.observed_generation >= deployment.metadata.generation.unwrap_or(0);
+        let state = match deployment.spec.paused {
+            _ if !is_observed => State::Unobserved,
+            false if deployment.spec.rollback_to.is_some() => State::Unobserved,
+            _ if all.len() == replicas && ready + preserved == replicas => State::Complete,
+            true => State::Paused,
+            false if has_stalled(deployment) => State::Stalled,
+            false => State::Rolling,
+        };
+        let (updated, old) = (updated.len(), all.len() - updated.len());
+        let your_turn =
+            (old > 0 && is_manual(deployment)).then(|| format!("label a Node {UPDATE_SELECTED}=true to go on"));
+        let held_by = holder(&all).or(your_turn).filter(|_| state != State::Complete);
+        Ok(Self { name: name.into(), state, replicas, updated, ready, preserved, old, held_by })
+    }
+
+    fn counts(&self) -> String {
+        let Self { replicas, ready, preserved, old, .. } = self;
+        let aside = |number: &usize, what| if *number == 0 { String::new() } else { format!(", {number} {what}") };
+        format!("{ready} of {replicas} updated and ready{}{}", aside(preserved, "preserved"), aside(old, "old left"))
+    }
+
+    fn heading(&self) -> (Tone, String) {
+        let (tone, words) = match self.state {
+            State::Unobserved => (Tone::Plain, "waits for the controller to see its spec"),
+            State::Rolling => (Tone::Plain, "is rolling out"),
+            State::Paused => (Tone::Warning, "is paused"),
+            State::Stalled => (Tone::Bad, "has stalled"),
+            State::Complete => (Tone::Good, "is rolled out"),
+        };
+        (tone, format!("machinedeployment/{} {words}", self.name))
+    }
+}
+
+fn is_kept(machine: &Machine) -> bool {
+    *machine.phase() == Phase::Failed && preserved_until(machine).is_some()
+}
+
+fn is_manual(deployment: &MachineDeployment) -> bool {
+    let strategy = &deployment.spec.strategy;
+    let update = strategy.in_place_update.as_ref().filter(|_| strategy.kind == StrategyType::InPlaceUpdate);
+    update.is_some_and(|update| update.orchestration_type == Orchestration::Manual)
+}
+
+fn has_stalled(deployment: &MachineDeployment) -> bool {
+    let mut conditions = deployment.status.conditions.iter();
+    conditions.any(|it| it.kind == PROGRESSING && it.status == ConditionStatus::False && it.reason == STALLED)
+}
+
+/// The Machine that is in trouble, or else has waited longest.
+fn holder(machines: &[&Machine]) -> Option<String> {
+    let has_failed = |machine: &Machine| machine.status.last_operation.state == OperationState::Failed;
+    let waiting = machines.iter().filter(|it| !is_kept(it)).filter_map(|it| Some((*it, waiting_for(it)?)));
+    let (machine, what) = waiting.min_by_key(|(it, _)| (!has_failed(it), it.phase_since(), it.name()))?;
+    let lasting = machine.status.blockers.iter().find(|blocker| !blocker.waiting_helps);
+    Some(match (lasting, has_failed(machine)) {
+        (Some(blocker), _) => format!("{} is stuck: {}", machine.name(), blocker.message),
+        (None, true) => format!("{}: {}", machine.name(), clipped(&machine.status.last_operation.description, 300)),
+        (None, false) => format!("{} waits for {what}", machine.name()),
+    })
+}
+
+/// One line for a log.
+impl Report for Progress {
+    fn write(&self, page: &mut Page) {
+        let (tone, heading) = self.heading();
+        let holder = self.held_by.as_ref().map(|holder| format!("; {holder}")).unwrap_or_default();
+        page.line([tone.on(format!("{heading}: {}{holder}", self.counts()))]);
+    }
+}
+
+/// The progress as a bar, for a terminal.
+#[derive(Serialize)]
+pub struct Bar<'a>(pub &'a Progress);
+
+impl Report for Bar<'_> {
+    fn write(&self, page: &mut Page) {
+        let Self(progress) = self;
+        let (tone, heading) = progress.heading();
+        page.paragraph(tone.on(heading));
+
+        let cells = |machines: usize| (machines * BAR_WIDTH).checked_div(progress.replicas).unwrap_or(BAR_WIDTH);
+        // The last cell is for the old Machines that have yet to go.
+        let most = BAR_WIDTH - usize::from(progress.state != State::Complete);
+        let (done, begun) = (cells(progress.ready + progress.preserved).min(most), cells(progress.updated).min(most));
+        page.line([
+            Tone::Good.on("█".repeat(done)),
+            Tone::Warning.on("▒".repeat(begun.saturating_sub(done))),
+            Tone::Faint.on("·".repeat(BAR_WIDTH - begun.max(done))),
+            format!("  {}", progress.counts()).into(),
+        ]);
+        if let Some(holder) = &progress.held_by {
+            page.paragraph(holder);
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The plugin's binary against real control planes, and against the real controller where Machines must move.
+
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
+
+mod evictions;
+mod manifests;
+mod manners;
+mod modes;
+mod operating;
+mod scale;
+mod site;
+mod terminal;
