@@ -5,7 +5,9 @@ pub const APPLY_MACHINE: &str = "apply -f examples/machine.yaml";
 pub const APPLY_POOL: &str = "apply -f examples/machine-deployment.yaml";
 pub const APPLY_WORKLOAD: &str = "apply -f examples/workload.yaml";
 pub const DELETE_MACHINE: &str = "delete machine solo --wait=false";
-pub const EXPLAIN_MACHINE: &str = "get machine solo -o 'jsonpath={.status.lastOperation.description}'";
+pub const EXPLAIN_MACHINE: &str = "machine explain solo";
+pub const FORECAST: &str = "machine forecast";
+pub const SHOW_FLEET: &str = "machine status";
 pub const FIX_BUDGET: &str = r#"patch pdb web -p '{"spec":{"maxUnavailable":1}}'"#;
 pub const ROLL_POOL: &str =
     r#"patch machinedeployment pool --type merge -p '{"spec":{"template":{"spec":{"class":{"name":"large"}}}}}'"#;

@@ -2,6 +2,7 @@
 
 mod commands;
 mod demo;
+mod plugin;
 mod sandbox;
 mod up;
 

@@ -8,10 +8,14 @@ use mcm_sandbox::cloud::Vm;
 
 use super::scene::{Scene, is_ready, is_running, named};
 use super::stage::Stage;
-use crate::commands::{APPLY_CLASSES, APPLY_MACHINE, APPLY_WORKLOAD, DELETE_MACHINE, EXPLAIN_MACHINE, FIX_BUDGET};
+use crate::commands::{
+    APPLY_CLASSES, APPLY_MACHINE, APPLY_WORKLOAD, DELETE_MACHINE, EXPLAIN_MACHINE, FIX_BUDGET, FORECAST,
+};
 
 const MACHINE: &str = "solo";
 const BUDGET: &str = "web";
+/// The exit code of a forecast that finds a stall.
+const WOULD_STALL: i32 = 3;
 
 /// Returns the Machine's VM.
 pub async fn join(stage: &Stage<'_>) -> Result<Vm> {
@@ -42,7 +46,7 @@ pub async fn go_silent_and_come_back(stage: &Stage<'_>, vm: &Vm) -> Result<()> {
     stage.say("The kubelet stops its heartbeats. Kubernetes takes a few seconds to notice.");
     vm.stop_kubelet();
     stage.until("the Machine is Unknown", |scene| is_in(scene, Phase::Unknown)).await?;
-    stage.show(EXPLAIN_MACHINE).await?;
+    stage.ask(EXPLAIN_MACHINE, 0, "a healthy Node").await?;
 
     stage.say("The kubelet is back within the health timeout, so the Machine keeps its VM.");
     vm.start_kubelet();
@@ -58,6 +62,11 @@ pub async fn delete_under_a_budget(stage: &Stage<'_>, vm: &Vm) -> Result<()> {
     stage.act(APPLY_WORKLOAD).await?;
     let pod = stage.until("a pod runs", |scene| scene.pods.find(is_running)).await?;
     stage.until("the budget counts the pod", |scene| healthy_pods(scene) == Some(1)).await?;
+
+    stage.say("The plugin sees the trouble coming, and exits with 3 so that a pipeline would stop here.");
+    stage.ask(FORECAST, WOULD_STALL, "patch pdb/web").await?;
+
+    stage.say("The Machine is deleted all the same.");
     stage.act(DELETE_MACHINE).await?;
     let complaint = format!(
         "error while evicting pod \"{}\": pod disruption budget default/{BUDGET} is misconfigured and requires zero \
@@ -70,8 +79,7 @@ pub async fn delete_under_a_budget(stage: &Stage<'_>, vm: &Vm) -> Result<()> {
 
     stage.say("The pod and the VM are left alone, and the status says why.");
     stage.show("get machines").await?;
-    stage.show(EXPLAIN_MACHINE).await?;
-    stage.show(&format!("get machine {MACHINE} -o 'jsonpath={{.status.blockers[*].remedy}}'")).await?;
+    stage.ask(EXPLAIN_MACHINE, 0, "What holds its drain").await?;
     let untouched = |scene: &Scene| vm.is_alive() && named(&scene.pods, pod.name()).is_some_and(|pod| is_running(&pod));
     stage.stays("the pod and the VM are left alone", untouched).await?;
 

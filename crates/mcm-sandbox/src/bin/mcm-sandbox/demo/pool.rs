@@ -8,7 +8,7 @@ use mcm_api::{Machine, Metadata, Phase};
 
 use super::scene::{Scene, is_running, mirror, named};
 use super::stage::Stage;
-use crate::commands::{APPLY_POOL, ROLL_POOL};
+use crate::commands::{APPLY_POOL, ROLL_POOL, SHOW_FLEET};
 
 const POOL: &str = "pool";
 const REPLICAS: usize = 2;
@@ -35,7 +35,8 @@ pub async fn roll(stage: &Stage<'_>) -> Result<()> {
     ensure!(vms.len() == REPLICAS && vms.iter().all(|vm| vm.class() == "large"), "these VMs are left: {vms:?}");
 
     stage.say(&format!("At no time were there over {} Machines, or under {REPLICAS} Running.", REPLICAS + MAX_SURGE));
-    stage.show("get machinedeployments,machinesets,machines").await
+    stage.ask("machine rollout history pool", 0, "2 (current)").await?;
+    stage.ask(SHOW_FLEET, 0, "2 Machines, no problems").await
 }
 
 /// Returns only if the pool leaves its bounds. It has a watch of its own, so that it misses no state, however brief.

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use mcm_sandbox::{Observation, holds_for, wait_for};
 
 use super::scene::Scene;
 use crate::commands::arguments;
+use crate::plugin;
 use crate::sandbox::{PATIENCE, Sandbox};
 
 /// Long enough to show that a Machine is held, and not merely slow.
@@ -28,12 +29,24 @@ impl Stage<'_> {
 
     /// Runs a kubectl command that changes something. The narrator reports its effect.
     pub async fn act(&self, command: &str) -> Result<()> {
-        self.kubectl(command).await.map(drop)
+        println!("  $ kubectl {command}");
+        self.sandbox.plane.run("kubectl", arguments(command)).await?;
+        Ok(())
     }
 
     /// Runs a kubectl command that reads something, and prints its output.
     pub async fn show(&self, command: &str) -> Result<()> {
-        self.kubectl(command).await?.lines().for_each(|line| println!("  | {line}"));
+        quote(command, &self.sandbox.plane.run("kubectl", arguments(command)).await?);
+        Ok(())
+    }
+
+    /// Runs a `kubectl machine` command and prints its output, which must have these words. It must exit with `code`.
+    pub async fn ask(&self, command: &str, code: i32, words: &str) -> Result<()> {
+        let output = plugin::run(self.sandbox.plane.admin_kubeconfig(), command).await?;
+        let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+        quote(command, &text);
+        ensure!(output.status.code() == Some(code), "`kubectl {command}` ended with {}, not {code}", output.status);
+        ensure!(text.contains(words), "`kubectl {command}` did not say {words:?}");
         Ok(())
     }
 
@@ -44,9 +57,10 @@ impl Stage<'_> {
     pub async fn stays<O: Observation>(&self, what: &str, probe: impl Fn(&Scene) -> O) -> Result<()> {
         Ok(holds_for(what, A_WHILE, async || probe(self.scene)).await?)
     }
+}
 
-    async fn kubectl(&self, command: &str) -> Result<String> {
-        println!("  $ kubectl {command}");
-        Ok(self.sandbox.plane.run("kubectl", arguments(command)).await?)
-    }
+/// Prints a command with its output, so that no line of the narrator comes between them.
+fn quote(command: &str, output: &str) {
+    println!("  $ kubectl {command}");
+    output.lines().for_each(|line| println!("{}", format!("  | {line}").trim_end()));
 }
