@@ -1,0 +1,95 @@
+//! Creates that are refused, lost or repeated.
+
+use mcm_provider::{Error, ErrorCode, Provider};
+
+use super::*;
+use crate::script::Script;
+
+async fn failure(steps: impl IntoIterator<Item = Step>) -> Error {
+    Script::start(steps).await.impatient_provider().create_machine(&by_name()).await.unwrap_err()
+}
+
+#[tokio::test]
+async fn a_refusal_gets_its_code_keeps_awss_name_and_is_not_retried() {
+    for (status, name, code) in [
+        (503, "RequestLimitExceeded", ErrorCode::Unavailable),
+        (500, "InsufficientInstanceCapacity", ErrorCode::ResourceExhausted),
+        (400, "VcpuLimitExceeded", ErrorCode::ResourceExhausted),
+        (401, "AuthFailure", ErrorCode::Unauthenticated),
+        (403, "UnauthorizedOperation", ErrorCode::PermissionDenied),
+        (400, "InvalidSubnetID.NotFound", ErrorCode::InvalidArgument),
+        (400, "SomethingNovel", ErrorCode::Internal),
+    ] {
+        let want = Error::new(code, format!("RunInstances: {name}: as scripted"));
+        assert_eq!(failure([image(), Step::error(RUN, status, name)]).await, want);
+    }
+}
+
+#[tokio::test]
+async fn a_launch_that_may_have_happened_is_no_answer() {
+    for step in [
+        Step::hang_up(RUN),
+        Step::error(RUN, 500, "InternalError"),
+        Step::raw(RUN, 502, "<html>Bad Gateway</html>"),
+        Step::raw(RUN, 200, "not XML"),
+        Step::ok(RUN, ""),
+    ] {
+        let error = failure([image(), step]).await;
+        assert!(!error.is_answered() && error.message().starts_with("RunInstances: "), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_failure_before_the_launch_is_an_answer() {
+    let error = failure([Step::hang_up("DescribeImages").forever()]).await;
+    assert!(error.is_answered() && *error.code() == ErrorCode::Unavailable, "{error}");
+    let error = failure([Step::ok("DescribeImages", "<imagesSet/>")]).await;
+    assert!(*error.code() == ErrorCode::InvalidArgument && error.message().contains("ami-EXAMPLE"), "{error}");
+}
+
+#[tokio::test]
+async fn another_process_repeats_the_very_same_launch_and_another_machine_does_not() {
+    let launches = [Step::hang_up(RUN), launched(ours("i-1", "running")), launched(ours("i-2", "pending"))];
+    let script = Script::start(launches.into_iter().flat_map(|launch| [image(), launch])).await;
+    script.provider().create_machine(&by_name()).await.unwrap_err();
+    assert_eq!(script.provider().create_machine(&by_name()).await, Ok(vm("i-1")));
+    assert_eq!(script.request(1).form, script.request(3).form);
+
+    let mut namesake = by_name();
+    Arc::make_mut(&mut namesake.machine).metadata.uid = Some("another".into());
+    script.provider().create_machine(&namesake).await.unwrap();
+    assert_ne!(script.request(5).form["ClientToken"], script.request(3).form["ClientToken"]);
+}
+
+#[tokio::test]
+async fn a_token_that_was_used_with_other_parameters_leads_to_its_instance() {
+    let mismatch = Step::error(RUN, 400, "IdempotentParameterMismatch");
+    let earlier = ours("i-1", "running") + &element("clientToken", format!("{UID}-1"));
+    let script = Script::start([image(), mismatch.clone(), described(&[]), described(&[earlier])]).await;
+    assert_eq!(script.provider().create_machine(&by_name()).await, Ok(vm("i-1")));
+    assert_eq!(script.request(2).under("Filter.1."), format!("Name=client-token Value.1={UID}-1"));
+
+    assert!(!failure([image(), mismatch, described(&[])]).await.is_answered());
+}
+
+#[tokio::test]
+async fn a_token_whose_instance_is_terminated_gives_way_to_the_next_but_not_for_ever() {
+    let spent = Step::error(RUN, 400, "IdempotentInstanceTerminated");
+    let steps = [image(), launched(bare("i-1", "terminated")), spent.clone(), launched(ours("i-3", "pending"))];
+    let script = Script::start(steps).await;
+    assert_eq!(script.provider().create_machine(&by_name()).await, Ok(vm("i-3")));
+    for launch in 1..=3 {
+        assert_eq!(script.request(launch).form["ClientToken"], format!("{UID}-{launch}"));
+    }
+    assert_eq!(*failure([image(), spent.forever()]).await.code(), ErrorCode::FailedPrecondition);
+}
+
+#[tokio::test]
+async fn a_create_waits_for_the_private_dns_name() {
+    let nameless = [image(), launched(bare("i-1", "pending")), unknown(DESCRIBE)];
+    let later = [described(&[bare("i-1", "pending")]), described(&[ours("i-1", "pending")])];
+    let script = Script::start(nameless.clone().into_iter().chain(later)).await;
+    assert_eq!(script.provider().create_machine(&by_name()).await, Ok(vm("i-1")));
+
+    assert_eq!(failure(nameless).await, Error::no_answer("EC2 does not show the private DNS name of instance i-1 yet"));
+}
