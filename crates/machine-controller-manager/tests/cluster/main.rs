@@ -5,6 +5,7 @@
 mod blockers;
 mod deletion;
 mod fleet;
+mod install;
 mod leadership;
 mod lifecycle;
 mod modes;

@@ -9,12 +9,13 @@ const LOGS: &str = "Logs go to standard error, unbuffered";
 const PROFILING: &str = "Go's profiler does not exist here";
 
 /// Each flag's name, whether it is a switch, and why it has no effect.
-const FLAGS: [(&str, bool, &str); 27] = [
+const FLAGS: [(&str, bool, &str); 28] = [
     ("cloud-provider", false, "The binary decides the provider"),
     ("controller-start-interval", false, "All controllers start at once"),
     ("kube-api-content-type", false, "Requests are always JSON"),
     ("leader-elect-resource-name", false, "The Leases have upstream's names"),
     ("leader-elect-resource-namespace", false, "The Leases are in --namespace"),
+    ("machine-replace-cycle-count-threshold", false, "Creation timeouts do not grow by themselves"),
     ("feature-gates", false, "There are no feature gates"),
     ("profiling", true, PROFILING),
     ("contention-profiling", true, PROFILING),

@@ -176,6 +176,32 @@ mod tests {
     }
 
     #[test]
+    fn every_flag_of_both_upstream_binaries_is_accepted_and_its_default_is_ours() {
+        let both = "--address=0.0.0.0 --namespace=default --target-kubeconfig= --control-kubeconfig= --kube-api-qps=20 \
+            --kube-api-burst=30 --min-resync-period=12h0m0s --leader-elect=true --leader-elect-resource-lock=leases \
+            --leader-elect-lease-duration=15s --leader-elect-renew-deadline=10s --leader-elect-retry-period=2s --v=0";
+        let manager = "--port=10258 --concurrent-syncs=10 --safety-up=2 --safety-down=1 \
+            --machine-safety-overshooting-period=1m0s --autoscaler-scaledown-annotation-during-rollout=true";
+        let provider = "--port=10259 --concurrent-syncs=50 --machine-creation-timeout=20m0s \
+            --machine-health-timeout=10m0s --machine-drain-timeout=2h0m0s --machine-inplace-update-timeout=20m0s \
+            --machine-preserve-timeout=96h0m0s --machine-pv-detach-timeout=2m0s --machine-pv-reattach-timeout=1m30s \
+            --machine-safety-apiserver-statuscheck-timeout=30s --machine-safety-apiserver-statuscheck-period=1m0s \
+            --machine-safety-orphan-vms-period=15m0s --bootstrap-token-auth-extra-groups= --resource-exhausted-retry=0 \
+            --node-conditions=KernelDeadlock,ReadonlyFilesystem,DiskPressure,NetworkUnavailable";
+        let without_effect = "--cloud-provider= --kube-api-content-type=application/vnd.kubernetes.protobuf \
+            --controller-start-interval=0s --profiling=false --contention-profiling=false --vmodule= \
+            --log-flush-frequency=5s --machine-replace-cycle-count-threshold=2";
+
+        for own in [manager, provider] {
+            let Parsed { flags, ignored, .. } = parsed(&[both, own, without_effect].join(" ")).unwrap();
+            assert_eq!(flags.config(true).unwrap().settings, Settings::default());
+            assert_eq!(ignored.len(), without_effect.split_whitespace().count());
+            assert!(ignored.iter().all(|(name, _)| without_effect.contains(name)));
+        }
+        assert_eq!(config("--machine-max-evict-retries=360").unwrap().settings.max_evict_retries, Some(360));
+    }
+
+    #[test]
     fn gos_spellings_are_understood() {
         let line =
             "--leader-elect=F --profiling -v=2 --v 3 --machine_drain_timeout 1h30m --log_dir=/a_b --kube-api-qps=-1";

@@ -78,14 +78,14 @@ async fn run(flags: &Flags, provider: Option<Arc<dyn Provider>>) -> Result<(), S
     let endpoints = Arc::new(Endpoints { metrics: Arc::clone(&metrics), is_checked: false.into(), configuration });
     server::serve(flags.process.address, &ports(flags, &config), Arc::clone(&endpoints)).await?;
 
+    let leases = if flags.election.leader_elect { leader::lease_names(config.controllers) } else { Vec::new() };
     let candidate = flags.election.leader_elect.then(|| {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        let (names, identity) =
-            (leader::lease_names(config.controllers), format!("{}_{}", host.trim(), dice.suffix(10)));
-        Candidate::new(control.clone(), &config.namespace, names, identity, flags.election.clone())
+        let identity = format!("{}_{}", host.trim(), dice.suffix(10));
+        Candidate::new(control.clone(), &config.namespace, leases.clone(), identity, flags.election.clone())
     });
     let work = async {
-        preflight::check(&config, &control, &target, &dice).await?;
+        preflight::check(&config, &leases, &control, &target, &dice).await?;
         endpoints.is_checked.store(true, Ordering::Relaxed);
         let (elect, elected) = oneshot::channel();
         let election = OptionFuture::from(candidate.as_ref().map(|candidate| candidate.lead(&lease, elect)));

@@ -9,6 +9,8 @@ use crate::{
     config::Config,
 };
 
+const LEASES: &str = "leases.coordination.k8s.io";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Place {
     /// The control cluster's namespace.
@@ -26,11 +28,14 @@ pub(super) struct Need {
     verb: &'static str,
     /// As `resource.group/subresource`.
     resource: &'static str,
+    /// The one object that it is needed for. `None` is any.
+    name: Option<&'static str>,
     /// Whether nothing at all works without it.
     pub is_essential: bool,
 }
 
-pub(super) fn needs(config: &Config) -> Vec<Need> {
+/// `leases` are those that the process stands for, so none without leader election.
+pub(super) fn needs(config: &Config, leases: &[&'static str]) -> Vec<Need> {
     use Place::{Control, Target, Tokens};
     let on = config.controllers;
     let (machine, set, deployment, taints) = (on.machine, on.machine_set, on.machine_deployment, on.taint_eviction);
@@ -48,6 +53,7 @@ pub(super) fn needs(config: &Config) -> Vec<Need> {
         (Control, "machinedeployments.machine.sapcloud.io", "list watch get patch", on.fleet()),
         (Control, "machinedeployments.machine.sapcloud.io/status", "patch", deployment),
         (Control, "events", "create", true),
+        (Control, LEASES, "create", !leases.is_empty()),
         (Target, "nodes", "list watch patch", machine || deployment || taints),
         (Target, "nodes", "get", machine || taints),
         (Target, "nodes", "delete", machine),
@@ -72,10 +78,16 @@ pub(super) fn needs(config: &Config) -> Vec<Need> {
             place,
             verb,
             resource,
+            name: None,
             is_essential: is_cached && ["list", "watch"].contains(&verb),
         })
     };
-    needed.flat_map(one_per_verb).collect()
+    // A standby only reads, so it would otherwise learn that it cannot write when it has to take over.
+    let to_hold = |lease: &&'static str| {
+        let name = Some(*lease);
+        ["get", "update"].map(|verb| Need { place: Control, verb, resource: LEASES, name, is_essential: true })
+    };
+    needed.flat_map(one_per_verb).chain(leases.iter().flat_map(to_hold)).collect()
 }
 
 impl Need {
@@ -95,10 +107,11 @@ impl Need {
     fn is_granted_by(&self, rule: &ResourceRule) -> bool {
         let lists =
             |list: Option<&Vec<String>>, wanted: &str| list.into_iter().flatten().any(|it| it == "*" || it == wanted);
+        let names = rule.resource_names.as_deref().unwrap_or_default();
         lists(Some(&rule.verbs), self.verb)
             && lists(rule.api_groups.as_ref(), self.parts().0)
             && lists(rule.resources.as_ref(), &self.role_name())
-            && rule.resource_names.as_ref().is_none_or(Vec::is_empty)
+            && (names.is_empty() || names.iter().any(|name| Some(&**name) == self.name))
     }
 
     pub fn describe(&self, namespace: &str) -> String {
@@ -108,7 +121,8 @@ impl Need {
             Place::Tokens => "in namespace kube-system of the target cluster".into(),
         };
         let group = Some(self.parts().0).filter(|group| !group.is_empty()).map(|group| format!(" (API group {group})"));
-        format!("{} {}{} {place}", self.verb, self.role_name(), group.unwrap_or_default())
+        let name = self.name.map(|name| format!(" named {name}")).unwrap_or_default();
+        format!("{} {}{}{name} {place}", self.verb, self.role_name(), group.unwrap_or_default())
     }
 }
 
@@ -128,7 +142,14 @@ pub(super) async fn missing(api: &Api, namespace: Option<&str>, mut needs: Vec<N
     // Not every authorizer can list its rules, so the rest is asked one by one.
     let ask = async |need: Need| {
         let (group, resource, subresource) = need.parts();
-        let attributes = json!({ "namespace": namespace, "verb": need.verb, "group": group, "resource": resource, "subresource": subresource });
+        let attributes = json!({
+            "namespace": namespace,
+            "verb": need.verb,
+            "group": group,
+            "resource": resource,
+            "subresource": subresource,
+            "name": need.name,
+        });
         let answer = api
             .create(
                 &Api::url::<SelfSubjectAccessReview>(None),

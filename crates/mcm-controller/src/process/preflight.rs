@@ -16,6 +16,7 @@ use crate::{
 /// Waits for as long as a server cannot be reached. An error is one that only a person can mend.
 pub(super) async fn check(
     config: &Config,
+    leases: &[&'static str],
     control: &Api,
     target: &Api,
     dice: &Dice,
@@ -28,7 +29,7 @@ pub(super) async fn check(
         ));
     }
 
-    let needs = permissions::needs(config);
+    let needs = permissions::needs(config, leases);
     let mut missing: Vec<Need> = Vec::new();
     for (place, api, namespace) in [
         (Place::Control, control, Some(&*config.namespace)),

@@ -1,0 +1,93 @@
+//! Credentials that rotate, and connections that die.
+
+use std::{fs, path::Path, time::Duration};
+
+use jiff::Timestamp;
+use mcm_sandbox::{Controller, Link, cloud::Call, control_plane::Identity, wait_for};
+use serde_json::{Value, json};
+
+use super::probes::until_ready;
+use crate::{
+    objects::text,
+    world::{BINARY, World, until},
+};
+
+fn kubeconfig_of(user: &Identity) -> Value {
+    serde_json::from_slice(&fs::read(user.kubeconfig().unwrap()).unwrap()).unwrap()
+}
+
+/// In one step, as the kubelet updates a mounted Secret.
+fn replace(file: &Path, source: impl AsRef<Path>) {
+    fs::copy(source, file.with_extension("new")).unwrap();
+    fs::rename(file.with_extension("new"), file).unwrap();
+}
+
+#[tokio::test]
+async fn a_new_ca_and_a_new_token_are_used_without_a_restart() {
+    let world = World::new().await;
+    let (plane, kube, namespace) = (world.plane, &world.kube, &world.kube.namespace);
+    let role = json!({ "apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin" });
+    let accounts = json!([{ "kind": "Group", "name": format!("system:serviceaccounts:{namespace}") }]);
+    kube.create("ClusterRoleBinding", namespace, json!({ "roleRef": role, "subjects": accounts })).await;
+    let account = async |name| {
+        kube.create("ServiceAccount", name, json!({})).await;
+        plane.service_account(namespace, name).await.unwrap()
+    };
+    let (first, second) = (account("first").await, account("second").await);
+
+    // The files of the manual's Secret, at first with a certificate that does not vouch for the server.
+    let folder = tempfile::tempdir().unwrap();
+    let [config_file, ca, token] = ["kubeconfig", "ca.crt", "token"].map(|name| folder.path().join(name));
+    let mut config = kubeconfig_of(&first);
+    let true_ca = std::mem::replace(&mut config["clusters"][0]["cluster"]["certificate-authority"], json!("ca.crt"));
+    config["users"][0]["user"]["tokenFile"] = json!("token");
+    fs::write(&config_file, config.to_string()).unwrap();
+    let stranger = kubeconfig_of(&plane.unprivileged_user("stranger").unwrap());
+    replace(&ca, text(&stranger["users"][0]["user"]["client-certificate"]));
+    replace(&token, first.token_file().unwrap());
+
+    let controller = Controller::builder(BINARY, config_file).namespace(namespace).cloud(&world.cloud);
+    let controller = controller.flag("--machine-safety-apiserver-statuscheck-period=2s").start().unwrap();
+    until("the server is distrusted", async || controller.log().contains("certificate")).await;
+    replace(&ca, text(&true_ca));
+    until_ready(&controller).await;
+
+    replace(&token, second.token_file().unwrap());
+    // The promised 10 s, a watch's renewal, and time for a busy machine. kube's own reload would take a minute.
+    let is_used = async || !second.requests().unwrap().is_empty();
+    wait_for("the new token is used", Duration::from_secs(20), is_used).await.unwrap();
+    world.running("after", json!({})).await;
+    assert!(second.requests().unwrap().iter().any(|it| it.is("patch", "machines/status")));
+    assert!(!first.requests().unwrap().iter().any(|it| it.is("patch", "machines/status")));
+}
+
+#[tokio::test]
+async fn a_silent_connection_is_replaced_in_time_and_its_stale_news_destroys_nothing() {
+    /// The period below, 10 s to notice and 5 s to replace.
+    const PROMISED: Duration = Duration::from_secs(2 + 10 + 5);
+    let world = World::new().await;
+    let (user, link) = (&world.identity, Link::to(world.plane.port()).await.unwrap());
+    let flags = ["--machine-safety-apiserver-statuscheck-period=2s", "--machine-health-timeout=5s"];
+    let controller =
+        world.controller(&flags).target_kubeconfig(user.kubeconfig_through(&link).unwrap()).start().unwrap();
+    world.pool("MachineSet", 1, json!({})).await;
+    let vm = world.vm(&world.settles(1, "small").await[0]);
+    vm.set_condition("Ready", "False", Duration::ZERO).await.unwrap();
+    world.reaches(vm.machine(), "Unknown").await;
+
+    // The Node recovers unseen, and the health timeout runs out before the silence can be noticed.
+    link.black_hole();
+    link.heal();
+    let silenced_at = Timestamp::now();
+    vm.set_condition("Ready", "True", Duration::ZERO).await.unwrap();
+    until("it is noticed", async || controller.log().contains("a connection went silent")).await;
+    let settled_at = silenced_at + Duration::from_secs(1);
+    let new_watch =
+        async || user.requests().unwrap().into_iter().find(|it| it.is("watch", "nodes") && it.at > settled_at);
+    let took = until("Nodes are watched again", new_watch).await.at.duration_since(silenced_at);
+    assert!(took.unsigned_abs() <= PROMISED, "it took {took:#}");
+
+    world.reaches(vm.machine(), "Running").await;
+    assert_eq!((world.cloud.vms().len(), world.cloud.calls_to(Call::DeleteMachine).len()), (1, 0));
+    controller.ensure_running().unwrap();
+}

@@ -1,0 +1,31 @@
+//! The product as it is installed: the chart, its roles, the process's start-up and connections, its metrics and Events.
+
+mod alerts;
+mod chart;
+mod configuration;
+mod connections;
+mod events;
+mod gardener;
+mod helm;
+mod image;
+mod least_privilege;
+mod metrics;
+mod probes;
+mod roles;
+mod scenario;
+mod start_up;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+const CHART: &str = "charts/machine-controller-manager";
+
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+fn read(path: &str) -> String {
+    fs::read_to_string(in_repository(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
+}
