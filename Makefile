@@ -1,10 +1,11 @@
 .DEFAULT_GOAL := help
-.PHONY: help tools build crds docs lint audit test demo sandbox
+.PHONY: help tools build crds docs lint lint-aws audit test test-aws test-vms demo sandbox
 
 # Always the whole workspace: Cargo then picks the same features each time, and builds nothing twice.
 WORKSPACE := --workspace --locked
 BINARIES := $(or $(CARGO_TARGET_DIR),target)/debug
 CHART := charts/machine-controller-manager
+AWS := --manifest-path crates/mcm-provider-aws/Cargo.toml
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
@@ -30,12 +31,20 @@ lint: ## Check formatting, clippy, rustdoc, scripts, dependencies, the chart and
 	cargo clippy $(WORKSPACE) --all-targets -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc $(WORKSPACE) --no-deps
 	hack/tools.sh shellcheck cargo-deny helm promtool
-	.tools/bin/shellcheck hack/*.sh .ci/run
+	.tools/bin/shellcheck hack/*.sh .ci/run hack/guest/*.sh hack/guest/root/init hack/guest/root/usr/local/bin/*
 	.tools/bin/cargo-deny --locked check licenses bans sources
 	.tools/bin/helm lint --strict --quiet $(CHART) --set provider.builtIn=true
 	.tools/bin/helm lint --strict --quiet $(CHART) --values $(CHART)/tests/everything.yaml
 	.tools/bin/promtool check rules $(CHART)/files/alerts.yaml
 	.tools/bin/promtool test rules $(CHART)/tests/alerts.yaml
+
+# Clippy runs inside a build. `cargo clippy` would compile AWS's SDK a second time, in a form that the tests cannot use.
+lint-aws: ## Check the AWS provider's formatting, clippy and dependencies
+	cargo fmt $(AWS) --check
+	RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings \
+		cargo build $(AWS) --locked --all-targets --target-dir $(or $(CARGO_TARGET_DIR),target)
+	hack/tools.sh cargo-deny
+	.tools/bin/cargo-deny $(AWS) --locked check --config deny.toml licenses bans sources
 
 audit: ## Check the dependencies against RustSec's advisories, which needs the network
 	hack/tools.sh cargo-deny
@@ -43,6 +52,12 @@ audit: ## Check the dependencies against RustSec's advisories, which needs the n
 
 test: tools ## Run the unit tests, and the integration tests on a real control plane
 	cargo test $(WORKSPACE)
+
+test-aws: ## Test the AWS provider against an emulator; its SDK takes minutes to compile
+	hack/test-aws.sh
+
+test-vms: ## Test the QEMU provider with real VMs and kubelets, without root or KVM
+	hack/test-vms.sh
 
 demo: tools build ## Watch a Machine's life and a rolling update, in under a minute
 	@$(BINARIES)/mcm-sandbox demo
