@@ -32,7 +32,8 @@ mod directive {
 pub fn script(shell: Shell) -> Result<Outcome> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "kubectl-machine", &mut script);
-    emit(&String::from_utf8_lossy(&script))?;
+    // For bash, clap_complete spells a name with a dash in two ways, and then matches no subcommand.
+    emit(&String::from_utf8_lossy(&script).replace("kubectl__subcmd__machine", "kubectl__machine"))?;
     Ok(Outcome::Done)
 }
 

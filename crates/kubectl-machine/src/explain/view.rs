@@ -22,8 +22,8 @@ impl Report for Explanation {
         self.write_blockers(page);
         write_evictions(page, &self.taint_evictions);
         write_events(page, &self.events);
-        page.gap();
         for gap in &self.gaps {
+            page.gap();
             field(page, "Not seen:", Tone::Warning.on(sentence(gap)));
         }
     }
@@ -56,7 +56,8 @@ impl Explanation {
         }
         match self.waiting_for.as_ref().zip(self.waiting_since) {
             Some((what, since)) => {
-                field(page, "Waits for:", Tone::Warning.on(format!("{what}, for {}", age(since, now))))
+                field(page, "Waits for:", Tone::Warning.on(what));
+                field(page, "Since:", moment(since, now));
             }
             None => field(page, "Waits for:", "nothing"),
         }
@@ -106,17 +107,13 @@ fn write_events(page: &mut Page, events: &[Happening]) {
     if events.is_empty() {
         return;
     }
-    let now = page.look.now;
-    let row = |event: &Happening| {
-        let tone = if event.r#type == "Warning" { Tone::Warning } else { Tone::Plain };
-        let times = if event.count > 1 { format!(" (x{})", event.count) } else { String::new() };
-        Row::new(
-            [age(event.at, now).into(), (&event.kind).into(), tone.on(event.reason.clone() + &times)],
-            &event.message,
-        )
-    };
     heading(page, "Recent Events:");
-    page.table(&["AGE", "OBJECT", "REASON", "MESSAGE"], events.iter().map(row).collect());
+    for event in events {
+        let tone = if event.r#type == "Warning" { Tone::Warning } else { Tone::Faint };
+        let label = tone.on(format!("{:<4} {} ", age(event.at, page.look.now), event.r#type)).padded(LABEL_WIDTH);
+        let times = if event.count > 1 { format!(" (x{})", event.count) } else { String::new() };
+        page.item(label, format!("{}{times}: {}", event.reason, event.message));
+    }
 }
 
 fn heading(page: &mut Page, title: &str) {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use mcm_api::{BlockerStatus, Metadata};
 use mcm_core::{
     forecast::{self, Change, Exemption, Limit, Risk, Seen, Verdict},
-    view::{Name, Pod},
+    view::{Budget, Name, Pod},
 };
 use serde::Serialize;
 use serde_json::json;
@@ -89,7 +89,7 @@ impl Forecast {
         Self {
             verdict: forecast.verdict(),
             drains: drains.iter().map(outlook).collect(),
-            findings: forecast.findings.iter().map(|finding| Finding::new(finding, target)).collect(),
+            findings: forecast.findings.iter().map(|finding| Finding::new(finding, budgets, target)).collect(),
             warnings: forecast.risks.iter().map(warning).collect(),
         }
     }
@@ -100,7 +100,8 @@ impl Forecast {
 }
 
 impl Finding {
-    fn new(finding: &forecast::Finding, target: &Source) -> Self {
+    fn new(finding: &forecast::Finding, budgets: &[Arc<Budget>], target: &Source) -> Self {
+        let kubectl = |change| kubectl(change, budgets, target);
         Self {
             verdict: finding.verdict(),
             reason: finding.obstacle.reason().into(),
@@ -110,8 +111,8 @@ impl Finding {
             pods: placed(&finding.pods),
             nodes: finding.nodes.clone(),
             remedy: finding.remedy(),
-            fix: finding.fix.iter().map(|change| kubectl(change, target)).collect(),
-            alternative: finding.alternative.as_ref().map(|change| kubectl(change, target)),
+            fix: finding.fix.iter().map(kubectl).collect(),
+            alternative: finding.alternative.as_ref().map(kubectl),
         }
     }
 
@@ -136,15 +137,22 @@ impl Finding {
 }
 
 fn placed(pods: &[Arc<Pod>]) -> Vec<PlacedPod> {
-    let name = |pod: &Pod| Name { namespace: pod.namespace_name().into(), name: pod.name().into() };
-    pods.iter().map(|pod| PlacedPod { name: name(pod), node: pod.node.clone() }).collect()
+    pods.iter().map(|pod| PlacedPod { name: Name::of(&**pod), node: pod.node.clone() }).collect()
 }
 
 /// Names are joined to their kind, because a budget's may start with a dash.
-fn kubectl(change: &Change, target: &Source) -> String {
+fn kubectl(change: &Change, budgets: &[Arc<Budget>], target: &Source) -> String {
     let (object, words): (_, Vec<String>) = match change {
         Change::EditBudget { budget, limit, releases_unready } => {
+            // A budget may have only one of the two limits, so the other goes if it is there.
+            let old = budgets.iter().find(|it| it.namespace_name() == budget.namespace && it.name() == budget.name);
             let mut spec = match limit {
+                Some(Limit::MaxUnavailable(most)) if old.is_some_and(|old| old.min_available.is_none()) => {
+                    json!({ "maxUnavailable": most })
+                }
+                Some(Limit::MinAvailable(least)) if old.is_some_and(|old| old.max_unavailable.is_none()) => {
+                    json!({ "minAvailable": least })
+                }
                 Some(Limit::MaxUnavailable(most)) => json!({ "maxUnavailable": most, "minAvailable": null }),
                 Some(Limit::MinAvailable(least)) => json!({ "maxUnavailable": null, "minAvailable": least }),
                 None => json!({}),

@@ -140,7 +140,9 @@ async fn a_budget_that_allows_nothing_stalls_until_it_is_patched_or_its_workload
 async fn overlapping_budgets_stall_although_each_has_room() {
     let mut trial = Trial::new().await;
     let other = budget("other", json!({ "maxUnavailable": 1 }));
-    trial.settle([deployment("web", 1, &trial.here), most(1), other], 1, [1, 1]).await;
+    trial.settle([deployment("web", 1, &trial.here), most(1)], 1, [1, 1]).await;
+    // When a pod changes, the disruption controller brings only one of its budgets up to date.
+    trial.settle([other], 1, [1, 1]).await;
     trial.stalls("SeveralBudgets", "fix").await;
 }
 

@@ -70,7 +70,6 @@ async fn a_preserved_machine_shows_its_drain_and_then_its_expiry() {
 
     let draining = ["Phase:       Failed", "Preserved:   until", "budgets stop counting", "What holds its drain"];
     follow_advice(site, &site.shows(explain, &draining).await, "fix ").await;
-    site.kubectl("delete deployment,replicaset,pod --all").await;
     site.shows(explain, &["Waits for:   its preservation to end", "its preservation ends, and its set replaces it"])
         .await;
     site.shows("status", &["Failed", "! preserved until", "1 problem"]).await;

@@ -165,9 +165,11 @@ impl Site {
 
     /// Puts the Deployment `web` on the node, with one pod under a budget that allows no eviction.
     pub async fn block(&self, node: &str) {
-        self.create([manifests::deployment("web", 1, node), manifests::budget("web", json!({ "minAvailable": 1 }))])
+        // The pod is bound by hand, so that its successor does not land on the same node.
+        self.create([manifests::deployment("web", 1, ""), manifests::budget("web", json!({ "minAvailable": 1 }))])
             .await;
-        until("the pod exists", async || self.pods().await.len() == 1).await;
+        let pod = until("the pod exists", async || self.pods().await.pop()).await.name_any();
+        self.create([manifests::object("v1", "Binding", &pod, json!({ "target": { "name": node } }))]).await;
         self.run_pods(|_| true).await;
         self.budgets_count([1, 1]).await;
     }
