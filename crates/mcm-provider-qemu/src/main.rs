@@ -11,3 +11,17 @@ fn main() -> ExitCode {
         })
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::FromArgMatches;
+
+    use super::*;
+
+    #[test]
+    fn two_folders_are_enough_beside_the_controllers_flags_and_leave_the_network_closed() {
+        let flags = ["mcm-provider-qemu", "--qemu-image-dir=images", "--qemu-state-dir=state"];
+        let matches = mcm_controller::command::<Options>().try_get_matches_from(flags).unwrap();
+        assert!(!Options::from_arg_matches(&matches).unwrap().open_network);
+    }
+}

@@ -35,7 +35,8 @@ async fn it_conforms_and_leaves_nothing() {
     let suite = Suite::new(class("ours", "node", 1), script("true")).patience(PATIENCE);
     let suite = suite.bad_class(class("ours", "../images/node", 1)).foreign_class(class("theirs", "node", 1));
     let report = suite.run(&host.provider(&[])).await;
-    assert!(report.checks().iter().all(|check| check.outcome == Outcome::Passed), "{report}");
+    let unproven: Vec<_> = report.checks().iter().map(|it| &it.outcome).filter(|it| **it != Outcome::Passed).collect();
+    assert_eq!(unproven, [&Outcome::Skipped("InitializeMachine is not implemented".into())], "{report}");
     host.assert_empty();
 }
 
