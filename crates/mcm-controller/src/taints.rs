@@ -11,6 +11,7 @@ use mcm_core::{
 };
 use parking_lot::Mutex;
 use serde_json::json;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use crate::{
@@ -18,16 +19,28 @@ use crate::{
     workload::Feed,
 };
 
+/// The wait before a look at pods that became due during the last one.
+const SOON: Duration = Duration::from_millis(50);
+
 /// What is kept for a node while it has an evicting taint.
 #[derive(Default)]
 struct Tainted {
     pods: Option<Arc<Feed<Pod>>>,
     failures: u32,
-    retry_at: Option<tokio::time::Instant>,
+    retry_at: Option<Instant>,
+    /// The pods, by UID, that were due at the last failure. Only they wait for the retry.
+    retrying: Vec<String>,
     trouble: Option<String>,
-    /// Why a pod was deleted without its mark. No retry can mend that, so it is shown until the taint goes.
+    /// Why the last pod was deleted without its mark. No retry can mend that, so it stays on show.
     unmarked: Option<String>,
     has_warned: bool,
+}
+
+impl Tainted {
+    fn is_paused(&self, due: &[Arc<Pod>]) -> bool {
+        self.retry_at.is_some_and(|at| at > Instant::now())
+            && due.iter().all(|pod| self.retrying.iter().any(|uid| uid == pod.id()))
+    }
 }
 
 pub(crate) struct Taints {
@@ -111,34 +124,31 @@ async fn reconcile(context: &Arc<Context>, name: String) -> Option<Duration> {
 
 async fn attend(context: &Arc<Context>, node: &Node) -> Option<Duration> {
     let (state, name) = (&context.taints, node.name());
-    let (feed, retry_at) = state.with(name, |tainted| {
+    let feed = state.with(name, |tainted| {
         tainted.has_warned = false;
-        (Arc::clone(tainted.pods.get_or_insert_with(|| context.workloads.pods(context, name))), tainted.retry_at)
+        Arc::clone(tainted.pods.get_or_insert_with(|| context.workloads.pods(context, name)))
     });
-    let is_paused = retry_at.is_some_and(|at| at > tokio::time::Instant::now());
-    let result = if is_paused { None } else { Some(evict_due(context, node, &feed).await) };
-    state.with(name, |tainted| match result {
-        Some(Ok(())) => (tainted.failures, tainted.retry_at, tainted.trouble) = (0, None, None),
-        Some(Err(error)) => {
-            warn!(node = name, error, "taint eviction failed; retrying");
-            context.seams.metrics.failure(&state.queue);
-            tainted.failures += 1;
-            tainted.retry_at =
-                Some(tokio::time::Instant::now() + Policy::WATCH.delay(tainted.failures, &context.seams.dice));
-            tainted.trouble = Some(error);
-        }
-        None => {}
+    let (due, _) = taints::due(node, &feed.store.all(), context.now());
+    if !state.with(name, |tainted| tainted.is_paused(&due)) {
+        let result = evict_due(context, node, &feed).await;
+        state.with(name, |tainted| match result {
+            Ok(()) => (tainted.failures, tainted.retry_at, tainted.trouble) = (0, None, None),
+            Err(error) => {
+                warn!(node = name, error, "taint eviction failed; retrying");
+                context.seams.metrics.failure(&state.queue);
+                tainted.failures += 1;
+                tainted.retry_at = Some(Instant::now() + Policy::WATCH.delay(tainted.failures, &context.seams.dice));
+                tainted.retrying = due.iter().map(|pod| pod.id().to_owned()).collect();
+                tainted.trouble = Some(error);
+            }
+        });
+    }
+    let (due, wake) = taints::due(&*context.nodes.get(name)?, &feed.store.all(), context.now());
+    let again = state.with(name, |tainted| match tainted.retry_at {
+        Some(at) if tainted.is_paused(&due) => Some(at.saturating_duration_since(Instant::now())),
+        retry_at => (retry_at.is_some() || !due.is_empty() && feed.health().is_synced).then_some(SOON),
     });
-    let retry = state
-        .with(name, |tainted| tainted.retry_at)
-        .map(|at| at.saturating_duration_since(tokio::time::Instant::now()));
-    let node = context.nodes.get(name)?;
-    let (due, wake) = taints::due(&node, &feed.store.all(), context.now());
-    retry.or(if due.is_empty() || !feed.health().is_synced {
-        context.until(wake)
-    } else {
-        Some(Duration::from_millis(50))
-    })
+    again.into_iter().chain(context.until(wake)).min()
 }
 
 async fn evict_due(context: &Context, node: &Node, feed: &Feed<Pod>) -> Result<(), String> {
@@ -173,6 +183,7 @@ async fn evict(context: &Context, node: &Node, feed: &Feed<Pod>) -> Result<(), S
 
 async fn delete(context: &Context, node: &str, store: &Store<Pod>, pod: &Pod) -> Result<(), String> {
     let (metrics, name) = (&context.seams.metrics, Name::of(pod));
+    let mut unmarked = None;
     if pod.disruption.as_deref() != Some("DeletionByTaintManager") {
         let mark = disruption(context, "DeletionByTaintManager", "Taint manager: deleting due to NoExecute taint");
         match store.merge_status(pod, json!({ "conditions": [mark] })).await {
@@ -185,8 +196,7 @@ async fn delete(context: &Context, node: &str, store: &Store<Pod>, pod: &Pod) ->
                     return Err(trouble);
                 }
                 // A pod that keeps running on a broken node is worse than one that goes unmarked.
-                warn!(node, error = trouble, "the pod is deleted without its mark");
-                context.taints.with(node, |tainted| tainted.unmarked = Some(trouble));
+                unmarked = Some(trouble);
             }
         }
     }
@@ -194,6 +204,8 @@ async fn delete(context: &Context, node: &str, store: &Store<Pod>, pod: &Pod) ->
         Ok(()) => {
             info!(node, pod = %name, "pod deleted for a NoExecute taint");
             metrics.taint_eviction("deleted");
+            unmarked.iter().for_each(|error| warn!(node, error, "the pod was deleted without its mark"));
+            context.taints.with(node, |tainted| tainted.unmarked = unmarked);
             Ok(())
         }
         Err(error) if error.is_outdated() && store.all().iter().all(|other| other.id() != pod.id()) => Ok(()),

@@ -12,6 +12,10 @@ fn both<'a, K>(old: Option<&'a K>, new: Option<&'a K>) -> impl Iterator<Item = &
     old.into_iter().chain(new)
 }
 
+fn differs<'a, K, T: PartialEq>(old: Option<&'a K>, new: Option<&'a K>, part: impl Fn(&'a K) -> T) -> bool {
+    old.map(&part) != new.map(&part)
+}
+
 /// Whether more has changed than the status.
 fn is_edit<K: Metadata>(old: Option<&K>, new: Option<&K>) -> bool {
     let unversioned = |object: &K| kube::core::ObjectMeta { resource_version: None, ..object.meta().clone() };
@@ -20,11 +24,9 @@ fn is_edit<K: Metadata>(old: Option<&K>, new: Option<&K>) -> bool {
 
 pub(crate) fn machine(context: &Context, old: Option<&Machine>, new: Option<&Machine>) {
     let on = context.config.controllers;
-    let differs = |field: &dyn Fn(&Machine) -> String| old.map(field) != new.map(field);
-    let has_turned =
-        differs(&|machine| format!("{} {} {:?}", machine.phase(), machine.is_deleting(), index::siblings(machine)));
-    let has_new_class = differs(&|machine| machine.spec.class.name.clone());
-    let has_new_node = differs(&|machine| format!("{:?} {}", machine.node_name(), machine.spec.provider_id));
+    let has_turned = differs(old, new, |it| (it.phase(), it.is_deleting(), &it.status.current_status.preserve_expiry_time, index::siblings(it)));
+    let has_new_class = differs(old, new, |machine| &machine.spec.class.name);
+    let has_new_node = differs(old, new, |machine| (machine.node_name(), machine.provider_id()));
     for machine in both(old, new) {
         if on.machine {
             context.machine_state.queue.wake(machine.name());
@@ -44,7 +46,9 @@ pub(crate) fn machine(context: &Context, old: Option<&Machine>, new: Option<&Mac
             fleet::wake_for_machine(context, machine);
         }
     }
-    context.machine_state.note_health(old, new.filter(|machine| matches!(machine.phase(), Phase::Unknown | Phase::InPlaceUpdateFailed)));
+    context
+        .machine_state
+        .note_health(old, new.filter(|machine| matches!(machine.phase(), Phase::Unknown | Phase::InPlaceUpdateFailed)));
 }
 
 pub(crate) fn class(context: &Context, old: Option<&MachineClass>, new: Option<&MachineClass>) {
@@ -90,12 +94,12 @@ pub(crate) fn deployment(context: &Context, old: Option<&MachineDeployment>, new
 pub(crate) fn node(context: &Context, old: Option<&Node>, new: Option<&Node>) {
     let on = context.config.controllers;
     let Some(name) = new.or(old).map(Metadata::name) else { return };
-    let marks = |node: &Node| (node.metadata.labels.clone(), node.metadata.annotations.clone());
+    let has_new_marks = differs(old, new, |node| (&node.metadata.labels, &node.metadata.annotations));
     for machine in context.machines.with((index::NODE, name)) {
         if on.machine {
             context.machine_state.queue.wake(machine.name());
         }
-        if on.machine_deployment && old.map(marks) != new.map(marks) {
+        if on.machine_deployment && has_new_marks {
             fleet::wake_for_machine(context, &machine);
         }
     }

@@ -20,7 +20,10 @@ use mcm_core::{
     view::{Attachment, Budget, Pod},
 };
 use parking_lot::Mutex;
-use tokio::{sync::Semaphore, time::sleep};
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
 
 use crate::{
     cluster::{Health, Kind, Pace, Scope, Store},
@@ -33,6 +36,8 @@ const POD_REQUESTS: usize = 32;
 /// How many new pod watches may queue for their first list among those requests. So drains start no faster than
 /// earlier ones get their evictions through, and the number of open watches stays small.
 const STARTING: usize = 2;
+/// A request that takes longer lets the next one start, so that a slow webhook holds up only its own pods.
+const LONGEST_TURN: Duration = Duration::from_secs(1);
 const LINGER: Duration = Duration::from_mins(1);
 
 /// A store, and the watch that feeds it for as long as this lives.
@@ -94,7 +99,7 @@ pub(crate) struct Workloads {
     /// With whether a drain has asked for them since the last check.
     guards: Mutex<Option<(Arc<Guards>, bool)>>,
     starting: Semaphore,
-    pub pod_requests: Semaphore,
+    pod_requests: Semaphore,
 }
 
 impl Default for Workloads {
@@ -109,6 +114,18 @@ impl Default for Workloads {
 }
 
 impl Workloads {
+    /// Runs a request about a pod once there is room for it.
+    pub async fn in_turn<T>(&self, request: impl Future<Output = T>) -> T {
+        let turn = self.pod_requests.acquire().await;
+        let mut request = std::pin::pin!(request);
+        let prompt = timeout(LONGEST_TURN, &mut request).await;
+        drop(turn);
+        match prompt {
+            Ok(answer) => answer,
+            Err(_) => request.await,
+        }
+    }
+
     pub fn pods(&self, context: &Arc<Context>, node: &str) -> Arc<Feed<Pod>> {
         let mut feeds = self.pods.lock();
         feeds.get(node).and_then(Weak::upgrade).unwrap_or_else(|| {
@@ -219,5 +236,22 @@ fn attachment_changed(context: &Context, old: Option<&Attachment>, new: Option<&
         {
             wake(context, &node);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn slow_requests_hold_up_others_for_one_turn_only() {
+        let (workloads, began) = (Workloads::default(), Instant::now());
+        let slow = (0..POD_REQUESTS).map(|_| workloads.in_turn(sleep(Duration::from_secs(15))));
+        let mut slow: futures::stream::FuturesUnordered<_> = slow.collect();
+        assert!(futures::poll!(futures::StreamExt::next(&mut slow)).is_pending());
+        let (_, waited) = futures::join!(futures::StreamExt::count(slow), workloads.in_turn(async { began.elapsed() }));
+        assert_eq!(waited, LONGEST_TURN);
     }
 }

@@ -80,10 +80,10 @@ impl<K: Kind> Cache<K> {
         if let Some(known) = self.entries.get_mut(key) {
             let is_same = known.object.meta().resource_version == object.meta().resource_version;
             let is_newer = version(&*known.object).zip(version(&*object)).is_some_and(|(known, new)| known > new);
-            if is_same && known.object.id() == object.id() {
-                known.tick = self.tick;
-                return None;
-            } else if is_newer && counts(known.tick) {
+            let is_it = known.object.id() == object.id();
+            if is_same && is_it || is_newer && counts(known.tick) {
+                // Even an older version shows that the object exists.
+                known.tick = if is_it { self.tick } else { known.tick };
                 return None;
             }
         }
@@ -165,6 +165,15 @@ mod tests {
         let listed_at = cache.tick();
         cache.put("m", machine("a", 7, "written"), None);
         assert!(cache.put("m", machine("a", 6, "listed"), Some(listed_at)).is_none());
+        assert_eq!(cache.unconfirmed_since(listed_at).count(), 0);
+    }
+
+    #[test]
+    fn a_list_from_a_lagging_server_cache_confirms_what_it_has() {
+        let mut cache = cache();
+        cache.put("m", machine("a", 10, "large"), None);
+        let listed_at = cache.tick();
+        cache.put("m", machine("a", 9, "small"), None);
         assert_eq!(cache.unconfirmed_since(listed_at).count(), 0);
     }
 

@@ -6,11 +6,12 @@ use kube::api::DeleteParams;
 use mcm_api::{Machine, MachineStatus, Metadata, Phase, keys::finalizer};
 use mcm_core::{
     Notice,
+    drain::Record,
     machine::{Action, Source},
     time::between,
 };
 use serde_json::json;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::{Basis, Pass, calls, pods, token};
 use crate::{
@@ -102,6 +103,10 @@ impl Pass<'_> {
         let (context, old) = (self.context, &*basis.machine);
         context.machines.update(old, new).await?;
         self.fresh.push(Source::Machine);
+        for notice in Record::of(old).timeouts(&Record::of(new), &context.config.settings, context.now()) {
+            warn!(machine = old.name(), "{}", notice.message);
+            context.events.tell(context, old, notice);
+        }
         if let (None, Some(id)) = (old.provider_id(), new.provider_id()) {
             info!(machine = old.name(), provider_id = id, node = new.node_name(), "VM recorded");
         }

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::api::{DeleteParams, PostParams};
 use mcm_api::Metadata;
 use mcm_core::{
-    drain::{Answer, Cause, Refusal, Request, Verb, Volume, diagnose},
+    drain::{Answer, Cause, Refusal, Request, Verb, Volume},
     text::clock,
     view::{Attachment, Name, Pod},
 };
@@ -34,14 +34,15 @@ pub(super) fn start(context: &Arc<Context>, requests: Vec<Request>, basis: Basis
         let (owner, machine) = (Arc::clone(context), Arc::clone(&basis.machine));
         context.spawn(async move {
             let context = &*owner;
-            let permit = context.workloads.pod_requests.acquire().await;
-            let result = Box::pin(send(context, &subscription, &request)).await;
-            let patience = result.as_ref().err().map(Error::retry_after).unwrap_or_default();
-            let answer = match result {
-                Ok(answer) => answer,
-                Err(error) => Box::pin(refusal(context, &subscription, &request.pod, &error)).await,
+            let exchange = async {
+                match Box::pin(send(context, &subscription, &request)).await {
+                    Ok(answer) => (answer, Duration::ZERO),
+                    Err(error) => {
+                        (Box::pin(refusal(context, &subscription, &request.pod, &error)).await, error.retry_after())
+                    }
+                }
             };
-            drop(permit);
+            let (answer, patience) = context.workloads.in_turn(exchange).await;
             note(context, machine.name(), &request, &answer);
             let backoff = |answers| Policy::POD.delay(answers, &context.seams.dice).max(patience);
             let state = &context.machine_state;
@@ -83,8 +84,8 @@ async fn refusal(context: &Context, subscription: &Subscription, pod: &Pod, erro
         Refusal::Outdated => drop(subscription.pods.store.catch_up(pod).await),
         Refusal::Budget(_) => {
             let budgets = subscription.guards.budgets.store.with((index::NAMESPACE, pod.namespace_name()));
-            let with = |replicas| diagnose(pod, &budgets, Some(replicas));
-            if with(0) != with(i32::MAX) {
+            // The cached status may lag behind the refusal, so it cannot tell whether the number will matter.
+            if budgets.iter().any(|budget| budget.selects(pod) && budget.min_available.is_some()) {
                 replicas = owner_replicas(context, pod).await;
             }
         }

@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use mcm_api::{BlockerStatus, ObjectName};
 
-use crate::{text::some_of, view::Name};
+use crate::{
+    text::{clock, some_of},
+    view::Name,
+};
 
 /// How many pods a blocker lists in a status.
 const MOST_PODS: usize = 10;
@@ -49,12 +53,24 @@ pub enum Cause {
     Finalizers(Vec<String>),
     /// The pod's grace period is over, and its kubelet has not confirmed that it stopped.
     StuckTerminating,
-    /// This PersistentVolume is still attached, perhaps with the error of the last detach.
-    VolumeAttached(String, Option<String>),
+    /// A PersistentVolume is still attached.
+    VolumeAttached {
+        /// Its name.
+        volume: String,
+        /// The error of the last detach.
+        error: Option<String>,
+        /// When the drain goes on without it.
+        until: Timestamp,
+    },
     /// This annotation holds the deletion.
     Hook(String),
-    /// This PersistentVolume is not attached to another node yet.
-    VolumeMoving(String),
+    /// A PersistentVolume is not attached to another node yet.
+    VolumeMoving {
+        /// Its name.
+        volume: String,
+        /// When the drain goes on without it.
+        until: Timestamp,
+    },
     /// The pod is inside its grace period.
     Stopping,
 }
@@ -75,9 +91,9 @@ impl Cause {
             Self::RequestFailed(_) => "RequestFailed",
             Self::Finalizers(_) => "PodFinalizer",
             Self::StuckTerminating => "PodStuckTerminating",
-            Self::VolumeAttached(..) => "VolumeNotDetached",
+            Self::VolumeAttached { .. } => "VolumeNotDetached",
             Self::Hook(_) => "Hook",
-            Self::VolumeMoving(_) => "VolumeNotReattached",
+            Self::VolumeMoving { .. } => "VolumeNotReattached",
             Self::Stopping => "PodStopping",
         }
     }
@@ -97,7 +113,7 @@ impl Cause {
 
     /// Whether it is just a drain taking its course.
     pub fn is_routine(&self) -> bool {
-        matches!(self, Self::Stopping | Self::VolumeMoving(_) | Self::VolumeAttached(_, None))
+        matches!(self, Self::Stopping | Self::VolumeMoving { .. } | Self::VolumeAttached { error: None, .. })
     }
 
     /// The budgets that are to blame.
@@ -135,9 +151,9 @@ impl Cause {
             Self::RequestFailed(_) => "Wait. If it lasts, check the API server and its webhooks.".into(),
             Self::Finalizers(_) => "Check the controller that owns the finalizer, or remove it from the pod.".into(),
             Self::StuckTerminating => "Check the node's kubelet, or label the Machine force-deletion=True.".into(),
-            Self::VolumeAttached(..) => "Wait. If it lasts, check the volume's CSI driver.".into(),
+            Self::VolumeAttached { .. } => "Wait. If it lasts, check the volume's CSI driver.".into(),
             Self::Hook(key) => format!("Wait for the hook's owner, or remove the annotation {key}."),
-            Self::VolumeMoving(_) => "Wait. If it lasts, check why the pod's successor does not start.".into(),
+            Self::VolumeMoving { .. } => "Wait. If it lasts, check why the pod's successor does not start.".into(),
             Self::Stopping => "Wait for the pod's grace period.".into(),
         }
     }
@@ -185,10 +201,16 @@ impl Blocker {
             Cause::RequestFailed(why) => format!("a request failed for {pods}: {why}"),
             Cause::Finalizers(names) => format!("finalizer {} holds stopped {pods}", some_of(names, 3)),
             Cause::StuckTerminating => format!("{pods} stuck terminating past the grace period"),
-            Cause::VolumeAttached(volume, None) => format!("volume {volume} of {pods} has not detached"),
-            Cause::VolumeAttached(volume, Some(why)) => format!("volume {volume} of {pods} does not detach: {why}"),
+            Cause::VolumeAttached { volume, error: None, until } => {
+                format!("volume {volume} of {pods} has not detached, and has until {}", clock(*until))
+            }
+            Cause::VolumeAttached { volume, error: Some(why), until } => {
+                format!("volume {volume} of {pods} does not detach ({why}), and has until {}", clock(*until))
+            }
             Cause::Hook(key) => format!("hook {key} is set"),
-            Cause::VolumeMoving(volume) => format!("volume {volume} of {pods} is not attached elsewhere yet"),
+            Cause::VolumeMoving { volume, until } => {
+                format!("volume {volume} of {pods} is not attached elsewhere yet, and has until {}", clock(*until))
+            }
             Cause::Stopping => format!("{pods} still stopping"),
         }
     }
@@ -201,7 +223,7 @@ impl Blocker {
             name: name.name.clone(),
         };
         let volume = match &self.cause {
-            Cause::VolumeAttached(name, _) | Cause::VolumeMoving(name) => {
+            Cause::VolumeAttached { volume: name, .. } | Cause::VolumeMoving { volume: name, .. } => {
                 Some(ObjectName { kind: "PersistentVolume".into(), name: name.clone(), ..ObjectName::default() })
             }
             _ => None,

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use mcm_api::{Machine, Metadata, keys::annotation::DRAIN_RECORD};
 use serde::{Deserialize, Serialize};
 
-use crate::view::Name;
+use crate::{Notice, settings::Settings, text::some_of, time::after, view::Name};
 
 /// The durable part of a drain. Most drains need none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,7 +66,28 @@ pub struct Volume {
     pub had_attachment: bool,
 }
 
+impl Departure {
+    /// When the present wait for its volumes ends, once its pod is gone.
+    pub(super) fn deadline(&self, settings: &Settings) -> Option<Timestamp> {
+        let detaching = || Some(after(self.gone_at?, settings.detach_timeout));
+        self.detached_at.map(|at| after(at, settings.reattach_timeout)).or_else(detaching)
+    }
+}
+
 impl Record {
+    /// Tells of each wait for volumes that ran out between this record and the next.
+    pub fn timeouts(&self, next: &Self, settings: &Settings, now: Timestamp) -> Vec<Notice> {
+        let ended = self.departures.iter().filter(|old| next.departures.iter().all(|new| new.uid != old.uid));
+        let notice = |departure: &Departure| {
+            let volumes = some_of(departure.volumes.iter().map(|volume| &volume.name), 3);
+            let step = if departure.detached_at.is_some() { "attach elsewhere" } else { "detach" };
+            let message =
+                format!("Volume {volumes} of pod {} did not {step} in time. The drain goes on.", departure.pod);
+            Notice::warning("VolumeWaitExpired", message)
+        };
+        ended.filter(|departure| departure.deadline(settings).is_some_and(|end| end <= now)).map(notice).collect()
+    }
+
     /// The Machine's record. A damaged one reads as empty, which at worst makes a wait start again.
     pub fn of(machine: &Machine) -> Self {
         let stored = machine.annotation(DRAIN_RECORD).and_then(|text| serde_json::from_str::<Self>(text).ok());
@@ -79,5 +100,22 @@ impl Record {
         let mut machine = machine.clone();
         machine.set_annotation(DRAIN_RECORD, serde_json::to_string(self).ok().as_deref());
         machine
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{at, parse};
+
+    #[test]
+    fn only_a_wait_that_ran_out_is_told_of() {
+        let pod = Name { namespace: "app".into(), name: "db".into() };
+        let departure = json!({ "pod": pod, "uid": "db", "volumes": [{ "name": "data" }], "goneAt": at(0) });
+        let record: Record = parse(json!({ "departures": [departure] }));
+        let told = |next: &Record, now| record.timeouts(next, &Settings::default(), at(now)).len();
+        assert_eq!([told(&Record::default(), 5), told(&Record::default(), 9000), told(&record, 9000)], [0, 1, 0]);
     }
 }

@@ -6,7 +6,6 @@ use mcm_api::Metadata;
 use super::{Cause, Departure, Drain, Override, Volume};
 use crate::{
     text::clipped,
-    time::after,
     view::{Attachment, Name, Pod},
 };
 
@@ -61,19 +60,17 @@ impl Drain<'_> {
 
     /// What a departure whose pod is gone still waits for, and until when.
     pub(super) fn awaited(&self, departure: &Departure) -> Option<(Cause, Timestamp)> {
-        let (cause, until) = match departure.detached_at {
+        let until = departure.deadline(self.settings)?;
+        let cause = match departure.detached_at {
             None => {
                 let volume = departure.volumes.iter().find(|volume| self.is_attached(volume))?;
                 let error = self.attachment(volume).and_then(Attachment::detach_error).map(|error| clipped(error, 200));
-                (
-                    Cause::VolumeAttached(volume.name.clone(), error),
-                    after(departure.gone_at?, self.settings.detach_timeout),
-                )
+                Cause::VolumeAttached { volume: volume.name.clone(), error, until }
             }
-            Some(detached_at) if self.overridden.is_none() => {
+            Some(_) if self.overridden.is_none() => {
                 let volume =
                     departure.volumes.iter().find(|volume| volume.had_attachment && !self.has_moved(volume))?;
-                (Cause::VolumeMoving(volume.name.clone()), after(detached_at, self.settings.reattach_timeout))
+                Cause::VolumeMoving { volume: volume.name.clone(), until }
             }
             Some(_) => return None,
         };

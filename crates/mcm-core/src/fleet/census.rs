@@ -149,7 +149,7 @@ impl<'a> Census<'a> {
         let maturing = self.live().filter(|_| self.is_rolling()).filter_map(|machine| self.serves_from(machine));
         let expiries = self.live().filter_map(|machine| preserve::expiry(machine));
         let overshooting = self.sets.iter().filter(|count| overshoot::is_over(self, count));
-        let checks = overshooting.map(|count| self.memory.next_check(count.member, self.settings));
+        let checks = overshooting.map(|count| self.memory.next_check(count.member, self));
         Wake::earliest(maturing.chain(expiries).chain(checks), self.now)
     }
 }

@@ -11,8 +11,11 @@ use mcm_api::{
 };
 
 use super::{
-    Action, Edit, Step, Work, autoscaler, bounds::Bounds, census::Census, in_place, is_orphaning, ownership, progress,
-    revision, rollout, scaling, template::new_set,
+    Action, Edit, Step, Work, autoscaler,
+    bounds::Bounds,
+    census::{Census, Count},
+    in_place, is_orphaning, ownership, progress, revision, rollout, scaling,
+    template::new_set,
 };
 use crate::unreadable;
 
@@ -35,6 +38,14 @@ pub(super) fn steer(census: &Census, deployment: &Arc<MachineDeployment>) -> Opt
     }
     // The set that cannot be read may be the current one, and nobody knows its size.
     if sets().any(|set| unreadable::problem(&**set).is_some()) {
+        return None;
+    }
+    // After a restore, sets look empty until they have adopted their Machines.
+    let is_adopting = |count: &Count| {
+        let can_adopt = count.problem.is_none() && !count.set.is_deleting();
+        can_adopt && ownership::adoptable(&count.set.spec.selector, census.strays).next().is_some()
+    };
+    if census.sets.iter().any(is_adopting) {
         return None;
     }
     let is_paused = deployment.spec.paused;

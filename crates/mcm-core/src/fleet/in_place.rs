@@ -9,6 +9,7 @@ use mcm_api::{
     Machine, Metadata, Phase, StrategyType,
     keys::{
         annotation::{CORDONED_FOR_UPDATE, UPDATE_FAILED_REASON},
+        condition::IN_PLACE_UPDATE,
         label::{SCALE_UP_DISABLED, UPDATE_CANDIDATE, UPDATE_RESULT, UPDATE_SELECTED},
         taint,
     },
@@ -131,12 +132,17 @@ fn selections(census: &Census, current: &Count, bounds: Bounds) -> Vec<Edit<Node
     picked.filter_map(|(_, node)| Edit::of(node, |node| node.set_label(UPDATE_SELECTED, Some("true")))).collect()
 }
 
+/// Whether the Machine's own controller has seen that the update succeeded.
+fn is_acknowledged(node: &Node) -> bool {
+    node.condition(IN_PLACE_UPDATE).is_some_and(|condition| condition.reason == "UpdateSuccessful")
+}
+
 /// Marks an old set's Node as due for an update, and takes that back from one that turns out to be current.
 pub(super) fn mark_candidate(census: &Census, node: &mut Node, is_old: bool) {
     let is_due = is_old && census.uses(StrategyType::InPlaceUpdate);
     if is_due || node.label(UPDATE_SELECTED).is_none() {
         node.set_label(UPDATE_CANDIDATE, is_due.then_some("true"));
-    } else if node.label(UPDATE_RESULT) == Some(SUCCESSFUL) && !is_moving(census) {
+    } else if node.label(UPDATE_RESULT) == Some(SUCCESSFUL) && is_acknowledged(node) && !is_moving(census) {
         // The template was rolled back while this Node was being updated, so it has no set to move to.
         reopen(node);
     }

@@ -63,14 +63,22 @@ impl Failure {
     }
 }
 
+/// A set as it was when it was last checked for overshoot.
+#[derive(Clone, Debug)]
+struct Check {
+    machines: usize,
+    replicas: i32,
+    at: Timestamp,
+}
+
 /// One pool's memory.
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
     failures: BTreeMap<Work, Failure>,
     /// By set: its Machines keep failing before they join.
     stillbirths: BTreeMap<String, Failure>,
-    /// By set: its size when it was last checked for overshoot, and the time.
-    checked: BTreeMap<String, (usize, Timestamp)>,
+    /// By set.
+    checked: BTreeMap<String, Check>,
     read_at: Option<Timestamp>,
     /// Objects whose `status.selector` was written, whatever the server kept of it.
     reported: BTreeMap<String, String>,
@@ -127,9 +135,10 @@ impl Memory {
             member(set).is_some_and(|member| !member.machines.iter().any(|machine| has_joined(machine)))
         });
         let check = |member: &Member| {
-            let last = self.checked.get(member.set.name()).map(|(_, at)| *at);
+            let replicas = member.set.spec.replicas;
+            let last = self.checked.get(member.set.name()).filter(|last| last.replicas == replicas).map(|last| last.at);
             let at = last.filter(|at| now < after(*at, settings.overshoot_period)).unwrap_or(now);
-            (member.set.name().to_owned(), (member.machines.len(), at))
+            (member.set.name().to_owned(), Check { machines: member.machines.len(), replicas, at })
         };
         self.checked = members.iter().map(check).collect();
         if self.reported.len() > members.len() + 1 + BATCH {
@@ -149,10 +158,12 @@ impl Memory {
         self.reported.get(uid).is_some_and(|written| written == selector)
     }
 
-    /// When the set is next checked for overshoot. One that has grown is checked at once.
-    pub(super) fn next_check(&self, member: &Member, settings: &Settings) -> Timestamp {
-        let unchanged = self.checked.get(member.set.name()).filter(|(size, _)| member.machines.len() <= *size);
-        unchanged.map_or(Timestamp::MIN, |(_, at)| after(*at, settings.overshoot_period))
+    /// When the set is next checked for overshoot. One that has grown is checked at once, and one that was
+    /// resized gets a whole period to shrink.
+    pub(super) fn next_check(&self, member: &Member, seen: &Seen) -> Timestamp {
+        let last = self.checked.get(member.set.name()).filter(|last| member.machines.len() <= last.machines);
+        let since = last.map(|last| if last.replicas == member.set.spec.replicas { last.at } else { seen.now });
+        since.map_or(Timestamp::MIN, |since| after(since, seen.settings.overshoot_period))
     }
 
     /// A fresh read costs in proportion to the pool, so a large one gathers its deletions between reads.

@@ -47,7 +47,7 @@ fn of_set(census: &Census, count: &Count, thaws_all: bool) -> Option<Step> {
         _ if is_thawed => false,
         true => size > 0 && (size >= limit || size + census.settings.safety_down as usize > limit),
         // A scale-down also leaves a set too large for a while, so one that shrinks is checked only now and then.
-        false => is_over(census, count) && census.memory.next_check(count.member, census.settings) <= census.now,
+        false => is_over(census, count) && census.memory.next_check(count.member, census) <= census.now,
     };
     let edit = Edit::of(count.set, |set| {
         set.set_annotation(UNFREEZE, None);

@@ -12,10 +12,9 @@ pub(super) fn grown(census: &Census, bounds: Bounds) -> usize {
     if !census.is_rolling() {
         return bounds.replicas;
     }
-    let footprint: usize = census.sets.iter().map(Count::footprint).sum();
-    // Machines that it has beyond its size are counted already, and may stay.
-    let present = census.current().map_or(0, |current| current.live.len());
-    (wanted.max(present) + bounds.most.saturating_sub(footprint)).min(bounds.replicas)
+    let terminating = census.current().map_or(0, |current| current.total() - current.live.len());
+    let taken = census.old().map(Count::footprint).sum::<usize>() + terminating;
+    wanted.max(bounds.most.saturating_sub(taken)).min(bounds.replicas)
 }
 
 pub(super) fn rolling<'c, 'a>(census: &'c Census<'a>, current: &'c Count<'a>, bounds: Bounds) -> Sizes<'c, 'a> {

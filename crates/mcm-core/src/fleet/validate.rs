@@ -10,15 +10,19 @@ use crate::{
     validate::{Invalid, machine_spec, require, template_meta},
 };
 
+/// Twice the nodes that Kubernetes supports. More is a slip, which would create VMs until something runs out.
+const MOST_REPLICAS: i32 = 10_000;
+
 pub(super) fn set(set: &MachineSet) -> Result<(), Invalid> {
     readable(set)?;
-    require(set.spec.replicas >= 0, "spec.replicas", "must not be negative")?;
+    replicas(set.spec.replicas)?;
     pool(&set.spec.selector, &set.spec.template)
 }
 
 pub(super) fn deployment(deployment: &MachineDeployment, settings: &Settings) -> Result<Bounds, Invalid> {
     readable(deployment)?;
     let spec = &deployment.spec;
+    replicas(spec.replicas)?;
     pool(&spec.selector, &spec.template)?;
     let can_update = settings.has_target || spec.strategy.kind != StrategyType::InPlaceUpdate;
     require(can_update, "spec.strategy.type", "InPlaceUpdate needs a target cluster")?;
@@ -30,6 +34,10 @@ pub(super) fn deployment(deployment: &MachineDeployment, settings: &Settings) ->
         require(value.unwrap_or(0) >= 0, field, "must not be negative")?;
     }
     Bounds::of(spec)
+}
+
+fn replicas(replicas: i32) -> Result<(), Invalid> {
+    require((0..=MOST_REPLICAS).contains(&replicas), "spec.replicas", format_args!("must be from 0 to {MOST_REPLICAS}"))
 }
 
 fn readable(object: &impl Metadata) -> Result<(), Invalid> {

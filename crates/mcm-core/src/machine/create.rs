@@ -32,7 +32,8 @@ pub(super) mod attempt {
 pub(super) fn held(machine: &Machine) -> Machine {
     let mut held = machine.clone();
     held.set_finalizer(finalizer::MANAGER, true);
-    if machine.provider_id().is_none() && *machine.phase() == Phase::Unset {
+    let may_have_tried = machine.annotation(CREATE_ATTEMPT) == Some(attempt::OPEN);
+    if machine.provider_id().is_none() && *machine.phase() == Phase::Unset && !may_have_tried {
         held.set_annotation(CREATE_ATTEMPT, Some(attempt::NEVER));
     }
     held
@@ -71,7 +72,9 @@ pub(super) fn next(seen: &Seen) -> Next {
     match next {
         // A Machine with an invalid spec stays, because its replacement would be as invalid.
         Next::Wait(Reason::Invalid(_), _) => next,
-        Next::Wait(reason, _) if is_late && !is_serving(seen) => give_up(Some(reason)),
+        Next::Wait(reason, _) if is_late && (!is_serving(seen) || seen.memory.needs_initializing) => {
+            give_up(Some(reason))
+        }
         Next::Do(Action::Open | Action::Call(Call::Create)) if is_late => give_up(create_failure(seen)),
         Next::Wait(reason @ Reason::Setback(Chore::Provider(_), _), _) if *seen.machine.phase() == Phase::Unset => {
             Next::Become(Phase::CrashLoopBackOff, reason)
@@ -177,6 +180,13 @@ pub(super) fn record(seen: &Seen, vm: &Vm) -> Option<Next> {
             machine.set_finalizer(finalizer::MANAGER, true);
         })
     })
+}
+
+/// Gives a Machine that has lost its node label the name of the Node that still points to it.
+pub(super) fn relink(seen: &Seen) -> Option<Next> {
+    let is_unlinked = seen.machine.provider_id().is_some() && seen.machine.node_name().is_none();
+    let name = seen.node().map(Metadata::name).filter(|name| is_unlinked && is_label_value(name))?;
+    Some(Next::update(seen.machine, |machine| machine.set_label(label::NODE, Some(name))))
 }
 
 /// The Machine has a provider ID. It may be new, or restored from a backup with a VM that has long served.

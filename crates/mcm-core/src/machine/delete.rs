@@ -34,7 +34,10 @@ pub(super) fn next(seen: &Seen) -> Next {
     let machine = seen.machine;
     let release = || Next::update(machine, |machine| machine.set_finalizer(finalizer::MANAGER, false));
     let never_tried = machine.provider_id().is_none() && machine.annotation(CREATE_ATTEMPT) == Some(attempt::NEVER);
-    if never_tried {
+    // Upstream may have had the Machine since that was noted, so a provider that can be asked is asked.
+    let cannot_ask =
+        seen.class_problem().is_some() || seen.memory.setbacks.keys().any(|chore| matches!(chore, Chore::Provider(_)));
+    if never_tried && cannot_ask && seen.memory.vm().is_none() {
         return release();
     }
     if *machine.phase() != Phase::Terminating {
@@ -45,7 +48,7 @@ pub(super) fn next(seen: &Seen) -> Next {
     if let Some(action) = create::remove_token(seen).filter(|_| can_see && seen.setback(Chore::Token).is_none()) {
         return Next::Do(action);
     }
-    let stages = [identify, await_pre_drain_hooks, drain, await_pre_terminate_hooks, fence, free];
+    let stages = [create::relink, identify, await_pre_drain_hooks, drain, await_pre_terminate_hooks, fence, free];
     let pending = stages.into_iter().find_map(|stage| stage(seen));
     pending.or_else(|| create::remove_token(seen).map(Next::Do)).unwrap_or_else(release)
 }
@@ -132,7 +135,8 @@ fn drain(seen: &Seen) -> Option<Next> {
     if let Some(since) = seen.sight.lost_at() {
         return (overridden != Some(Override::Force)).then_some(Next::Wait(Reason::Blind(since), Wake::NEVER));
     }
-    let is_pointless = is_dead(seen) || is_vouched_for(seen) || matches!(memory.vm, Some((Finding::Absent, _)));
+    let vm_is_gone = matches!(memory.vm, Some((Finding::Absent, at)) if Some(at) >= seen.machine.deleted_at());
+    let is_pointless = is_dead(seen) || is_vouched_for(seen) || vm_is_gone;
     if let Some(action) = seen.node().and_then(|node| close(seen, node, is_pointless || overridden.is_some())) {
         return Some(Next::Do(action));
     }

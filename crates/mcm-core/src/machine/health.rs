@@ -42,12 +42,16 @@ pub(super) fn join_obstacle(seen: &Seen) -> Option<Obstacle> {
     symptom(seen).map(Obstacle::Node).or(taint.map(|taint| Obstacle::Taint(taint.key.clone())))
 }
 
-/// The next step in phase Pending.
+/// The next step in phases Pending and Available.
 pub(super) fn join(seen: &Seen) -> Next {
     let deadline = seen.creation_deadline();
     match join_obstacle(seen) {
         // The token goes first: once the Machine is Running, a restart would not look for it again.
         None => create::remove_token(seen).map_or(Next::Become(Phase::Running, Reason::Joined), Next::Do),
+        // It was made with no target cluster, so nothing has asked its VM to join one.
+        Some(obstacle) if *seen.machine.phase() == Phase::Available => {
+            Next::Wait(Reason::Joining(obstacle), Wake::NEVER)
+        }
         Some(obstacle) if seen.now < deadline => Next::Wait(Reason::Joining(obstacle), Wake::at(deadline)),
         Some(obstacle) => seen
             .reread(&[Source::Machine, Source::Node])

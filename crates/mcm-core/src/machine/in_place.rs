@@ -61,7 +61,9 @@ pub(super) fn prepare(seen: &Seen) -> Option<Next> {
     let is_selected = has(UPDATE_CANDIDATE) && has(UPDATE_SELECTED);
     Some(match step(node) {
         "" | SUCCEEDED if has(UPDATE_CANDIDATE) && !has(UPDATE_RESULT) => announce(seen, CANDIDATE),
-        CANDIDATE if is_selected => announce(seen, SELECTED),
+        // The note of whose cordon it is comes first. So a drain without one was begun by upstream, which cordons.
+        CANDIDATE if is_selected => cordon(node, !node.spec.unschedulable).unwrap_or_else(|| announce(seen, SELECTED)),
+        CANDIDATE => return uncordon(node),
         SELECTED if is_selected => drain(seen, node),
         // The selection was taken back. The Node is as it was, less the pods that have left.
         SELECTED => uncordon(node).or_else(|| evacuate::forget(seen)).unwrap_or_else(|| announce(seen, CANDIDATE)),
@@ -72,12 +74,18 @@ pub(super) fn prepare(seen: &Seen) -> Option<Next> {
     })
 }
 
-fn drain(seen: &Seen, node: &Node) -> Next {
-    if !node.spec.unschedulable || node.annotation(CORDONED_FOR_UPDATE).is_none() {
+fn cordon(node: &Node, is_ours: bool) -> Option<Next> {
+    (!node.spec.unschedulable || node.annotation(CORDONED_FOR_UPDATE).is_none()).then(|| {
         let mut cordoned = Box::new(node.clone());
         cordoned.spec.unschedulable = true;
-        cordoned.set_annotation(CORDONED_FOR_UPDATE, Some(if node.spec.unschedulable { "false" } else { "true" }));
-        return Next::Do(Action::UpdateNode(cordoned));
+        cordoned.set_annotation(CORDONED_FOR_UPDATE, Some(&is_ours.to_string()));
+        Next::Do(Action::UpdateNode(cordoned))
+    })
+}
+
+fn drain(seen: &Seen, node: &Node) -> Next {
+    if let Some(next) = cordon(node, true) {
+        return next;
     }
     let selected_at = node.condition(IN_PLACE_UPDATE).and_then(|condition| condition.last_transition_time.as_ref());
     let ended = evacuate::keeping_vm(seen, node, selected_at.map_or(seen.now, |time| time.0));

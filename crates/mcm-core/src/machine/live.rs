@@ -16,7 +16,7 @@ pub(super) fn next(seen: &Seen) -> Next {
     if matches!(phase, Phase::Unset | Phase::CrashLoopBackOff) {
         return create::next(seen);
     }
-    if let Some(next) = identify(seen) {
+    if let Some(next) = create::relink(seen).or_else(|| identify(seen)) {
         return next;
     }
     if !seen.settings.has_target {
@@ -47,7 +47,7 @@ fn identify(seen: &Seen) -> Option<Next> {
     match (seen.memory.vm(), machine.phase()) {
         _ if is_known => None,
         (Some(vm), _) => create::record(seen, vm),
-        (None, Phase::Pending | Phase::Running | Phase::Unknown) if seen.memory.vm.is_none() => {
+        (None, Phase::Pending | Phase::Available | Phase::Running | Phase::Unknown) if seen.memory.vm.is_none() => {
             Some(seen.call(Call::LookUp, &[]))
         }
         (None, _) => None,

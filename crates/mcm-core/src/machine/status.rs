@@ -77,6 +77,7 @@ pub(super) fn report_unreadable(seen: &Seen, problem: &str) -> Option<Action> {
     let mut status = MachineStatus { waiting_for: "a readable spec".into(), ..MachineStatus::default() };
     let description = format!("The Machine cannot be read, and is left alone: {problem}.");
     status.last_operation.description.clone_from(&description);
+    status.last_operation.state = OperationState::Failed;
     let is_due = seen.memory.extras.0 != status.waiting_for && seen.setback(Chore::Status).is_none();
     is_due.then(|| Action::Report(Box::new(status), Some(Notice::warning("InvalidMachine", description))))
 }

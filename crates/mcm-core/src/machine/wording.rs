@@ -299,7 +299,7 @@ fn prospect(outlook: &Outlook) -> String {
 pub(super) fn headline(reason: &Reason) -> String {
     let first_blocker = |blocker: &Blocker| match (&blocker.cause, blocker.cause.budgets()) {
         (Cause::Hook(key), _) => format!("hook {}", key.rsplit('/').next().unwrap_or(key)),
-        (Cause::VolumeAttached(volume, _) | Cause::VolumeMoving(volume), _) => format!("volume {volume}"),
+        (Cause::VolumeAttached { volume, .. } | Cause::VolumeMoving { volume, .. }, _) => format!("volume {volume}"),
         (_, []) => format!("pod {}", some_of(&blocker.pods, 1)),
         (_, budgets) => format!("budget {}", some_of(budgets, 1)),
     };

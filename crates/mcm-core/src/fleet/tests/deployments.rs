@@ -165,3 +165,13 @@ fn a_name_that_another_template_holds_is_avoided() {
     world.settle();
     assert_eq!((world.sets.len(), world.deployment().status.collision_count), (2, Some(1)));
 }
+
+#[test]
+fn a_scale_down_in_the_middle_of_a_rollout_is_not_undone() {
+    let mut world = World::with_deployment(10, rolling(4, 0));
+    world.roll("v2");
+    world.run();
+    world.edit(json!({ "spec": { "replicas": 5 } }));
+    world.run();
+    assert!(world.sizes().iter().sum::<i32>() <= 9, "{:?}", world.sizes());
+}

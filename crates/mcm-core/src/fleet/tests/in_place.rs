@@ -80,3 +80,24 @@ fn a_machine_whose_update_failed_is_replaced_by_the_new_set() {
     world.settle();
     assert_eq!((world.sizes(), &*world.machines[2].spec.class.name), (vec![2, 1], "v2"));
 }
+
+#[test]
+fn a_restore_in_the_middle_of_an_update_keeps_every_machine() {
+    let mut world = updating("Auto", 0);
+    (0..3).for_each(|index| world.edit_machine(index, json!({ "metadata": { "ownerReferences": null } })));
+    world.settle();
+    assert_eq!((world.sizes(), world.made, world.deleted.len()), (vec![3, 0], 3, 0));
+}
+
+#[test]
+fn after_a_rollback_an_updated_node_is_reopened_once_its_machine_has_seen_the_result() {
+    let mut world = updating("Auto", 0);
+    world.roll("v1");
+    succeed(&mut world, 0);
+    world.settle();
+    assert_eq!(labelled(&world, UPDATE_RESULT), [0]);
+    let seen = json!({ "type": "InPlaceUpdate", "status": "True", "reason": "UpdateSuccessful" });
+    world.edit_node(0, json!({ "status": { "conditions": [seen] } }));
+    world.settle();
+    assert!(labelled(&world, UPDATE_RESULT).is_empty() && !world.nodes[0].spec.unschedulable);
+}

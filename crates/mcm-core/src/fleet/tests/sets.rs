@@ -126,3 +126,15 @@ fn the_newest_failures_are_preserved_up_to_the_limit_and_only_once() {
     world.run();
     assert_eq!(world.deleted, ["m0", "m1"]);
 }
+
+#[test]
+fn a_set_that_is_scaled_down_gets_a_period_to_shrink_before_it_is_frozen() {
+    let mut world = World::with_set(9);
+    world.now += 9000;
+    world.edit_set(0, json!({ "spec": { "replicas": 1 } }));
+    world.run();
+    assert!(!world.notices.contains(&"FrozeMachineSet"));
+    world.now += 60;
+    world.run();
+    assert!(world.notices.contains(&"FrozeMachineSet"));
+}

@@ -116,3 +116,12 @@ fn with_no_target_cluster_a_machine_ends_in_available() {
     assert_eq!(json!(rig.machine.status.addresses), json!([{ "type": "Hostname", "address": "n" }]));
     assert_eq!((rig.machine.node_name(), rig.machine.annotation(annotation::BOOTSTRAP_TOKEN_ID)), (None, None));
 }
+
+#[test]
+fn a_vm_that_cannot_be_initialized_times_out_although_its_node_is_ready() {
+    let fault = Some((Call::Initialize, TroubleKind::Provider(ErrorCode::Internal)));
+    let mut rig = Rig { fault, node: Some(node()), ..Rig::new() };
+    rig.run(0);
+    rig.run(1200);
+    assert_eq!(*rig.machine.phase(), Phase::Failed);
+}

@@ -149,3 +149,31 @@ fn the_node_of_another_vm_is_not_touched() {
     rig.delete(100);
     assert_eq!(rig.run(100), "[Terminating] ReadMachine Delete LookUp Release");
 }
+
+#[test]
+fn a_vm_that_seemed_gone_before_the_deletion_is_no_reason_to_skip_the_drain() {
+    let mut rig = Rig::running();
+    rig.memory.learn(Call::LookUp, Finding::Absent, at(50));
+    rig.workload.pods = vec![pod("web", json!({}))];
+    rig.delete(100);
+    assert!(rig.run(100).ends_with("EvictPods [Terminating]"));
+}
+
+#[test]
+fn a_vm_that_upstream_made_after_we_noted_no_attempt_is_deleted() {
+    let mut rig = Rig { class: Usability::None(ClassProblem::Missing), ..Rig::new() };
+    rig.run(0);
+    (rig.class, rig.vm_exists) = (Usability::Full, true);
+    rig.delete(100);
+    assert!(rig.run(100).ends_with("Release") && !rig.vm_exists);
+}
+
+#[test]
+fn a_machine_that_lost_its_node_label_is_drained_without_asking_the_provider() {
+    let mut rig = Rig { fault: Some((Call::LookUp, TroubleKind::NoAnswer)), ..Rig::running() };
+    rig.edit(json!({ "metadata": { "labels": { "node": null } } }));
+    rig.workload.pods = vec![pod("web", json!({}))];
+    rig.delete(100);
+    rig.restart(100);
+    assert!(rig.run(100).contains("EvictPods"));
+}

@@ -103,7 +103,10 @@ impl Rig {
                 machine: &self.machine,
                 class: &self.class,
                 virtual_capacity: None,
-                named_node: self.node.as_ref().filter(|_| node_name(&self.machine, &self.memory).is_some()),
+                named_node: self.node.as_ref().filter(|node| {
+                    node_name(&self.machine, &self.memory).is_some()
+                        || node.label(mcm_api::keys::label::MACHINE_NAME).is_some()
+                }),
                 same_vm: &mcm_api::same_vm,
                 pool: &pool,
                 watch: &Watch::On(self.workload.clone()),

@@ -29,7 +29,7 @@ fn selected() -> Rig {
     let mut rig = Rig::running();
     rig.workload.pods = vec![pod("web", json!({}))];
     rig.label_node(json!({ UPDATE_CANDIDATE: "true", UPDATE_SELECTED: "true" }));
-    assert_eq!(rig.run(10), "MarkNode MarkNode UpdateNode EvictPods [Running]");
+    assert_eq!(rig.run(10), "MarkNode UpdateNode MarkNode EvictPods [Running]");
     rig
 }
 
@@ -182,4 +182,25 @@ fn a_preserved_machine_that_never_ran_must_still_pass_the_startup_taint() {
     assert_eq!(*rig.machine.phase(), Phase::Failed);
     rig.edit_node(json!({ "spec": { "taints": [] } }));
     assert!(rig.run(1300).contains("RemoveToken [Running]"));
+}
+
+#[test]
+fn the_cordon_of_a_drain_that_upstream_began_is_ours_to_lift() {
+    let mut rig = selected();
+    rig.edit_node(json!({ "metadata": { "annotations": { annotation::CORDONED_FOR_UPDATE: null } } }));
+    rig.run(11);
+    assert_eq!(rig.node().annotation(annotation::CORDONED_FOR_UPDATE), Some("true"));
+}
+
+#[test]
+fn an_available_machine_never_fails_for_a_target_cluster_that_came_later() {
+    let mut rig = Rig::new();
+    rig.settings.has_target = false;
+    rig.run(0);
+    rig.settings.has_target = true;
+    rig.restart(9000);
+    rig.run(90_000);
+    assert_eq!((rig.machine.phase(), rig.machine.node_name()), (&Phase::Available, Some("n")));
+    rig.node = Some(node());
+    assert!(rig.run(90_001).ends_with("[Running]"));
 }
