@@ -3,6 +3,8 @@
 //! Implement [`Provider`], and hand it to `mcm_controller::run`. The controller does the retrying, sets a deadline
 //! on each call, and keeps one VM per Machine; a provider only has to answer truthfully.
 
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod error;
 mod request;
 

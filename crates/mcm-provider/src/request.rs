@@ -86,7 +86,7 @@ impl fmt::Debug for Secret {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Vm {
-    /// Its ID, which must never change or be reused.
+    /// Its ID, which must never change.
     pub provider_id: String,
     /// The name under which its kubelet registers.
     pub node_name: String,

@@ -1,0 +1,72 @@
+//! Classes and Secrets, from the files that one would give to kubectl.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use k8s_openapi::api::core::v1::Secret;
+use mcm_api::{MachineClass, Metadata};
+use serde_json::Value;
+
+#[derive(Default)]
+pub struct Manifests {
+    classes: Vec<MachineClass>,
+    secrets: Vec<Secret>,
+}
+
+impl Manifests {
+    pub fn read(files: &[PathBuf]) -> Result<Self> {
+        let mut manifests = Self::default();
+        for file in files {
+            manifests.add_file(file).with_context(|| format!("cannot use {}", file.display()))?;
+        }
+        Ok(manifests)
+    }
+
+    fn add_file(&mut self, file: &Path) -> Result<()> {
+        let text = std::fs::read_to_string(file)?;
+        // The parser's further lines quote the file, credentials included.
+        let first_line =
+            |error: serde_saphyr::Error| anyhow!("{}", error.to_string().lines().next().unwrap_or_default());
+        let documents: Vec<Value> =
+            serde_saphyr::from_multiple(text.trim_start_matches('\u{feff}')).map_err(first_line)?;
+        documents.into_iter().try_for_each(|document| self.add(document))
+    }
+
+    fn add(&mut self, mut object: Value) -> Result<()> {
+        let name = object["metadata"]["name"].to_string();
+        match object["kind"].as_str() {
+            Some("MachineClass") => {
+                self.classes.push(serde_json::from_value(object).with_context(|| format!("MachineClass {name}"))?)
+            }
+            Some("Secret") => {
+                let unreadable =
+                    |_| anyhow!("Secret {name} must have apiVersion v1, text in stringData and base64 in data");
+                self.secrets.push(serde_json::from_value(object).map_err(unreadable)?);
+            }
+            Some("List") => serde_json::from_value::<Vec<Value>>(object["items"].take())?
+                .into_iter()
+                .try_for_each(|item| self.add(item))?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The class of that name, or else the first.
+    pub fn class(&self, name: Option<&str>) -> Result<&MachineClass> {
+        let found = self.classes.iter().find(|class| name.is_none_or(|name| class.name() == name));
+        found.ok_or_else(|| anyhow!("the files hold no MachineClass {}", name.unwrap_or("at all")))
+    }
+
+    /// The class's Secrets, merged as the controller does.
+    pub fn secret_of(&self, class: &MachineClass) -> Result<mcm_provider::Secret> {
+        let mut merged = mcm_provider::Secret::default();
+        for name in class.secrets().map(|secret| &secret.name) {
+            let secret = self.secrets.iter().find(|secret| secret.name() == name);
+            let secret = secret
+                .ok_or_else(|| anyhow!("the files hold no Secret {name}, which MachineClass {} names", class.name()))?;
+            secret.data.iter().flatten().for_each(|(key, value)| merged.insert(key, value.0.as_slice()));
+            secret.string_data.iter().flatten().for_each(|(key, value)| merged.insert(key, value.as_bytes()));
+        }
+        Ok(merged)
+    }
+}
