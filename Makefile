@@ -1,16 +1,17 @@
 .DEFAULT_GOAL := help
-.PHONY: help tools build crds docs lint lint-aws audit test test-aws test-vms demo sandbox
+.PHONY: help tools build crds docs lint lint-aws audit test test-aws test-vms demo sandbox release simulate replay soak bench
 
 # Always the whole workspace: Cargo then picks the same features each time, and builds nothing twice.
 WORKSPACE := --workspace --locked
 BINARIES := $(or $(CARGO_TARGET_DIR),target)/debug
+OPTIMIZED := $(or $(CARGO_TARGET_DIR),target)/release
 CHART := charts/machine-controller-manager
 AWS := --manifest-path crates/mcm-provider-aws/Cargo.toml
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 tools: ## Put etcd, Kubernetes' programs, helm and promtool into .tools/bin
 	hack/tools.sh
@@ -64,3 +65,18 @@ demo: tools build ## Watch a Machine's life and a rolling update, in under a min
 
 sandbox: tools build ## Start a cluster, a simulated cloud and the controller to play with
 	@$(BINARIES)/mcm-sandbox up
+
+release: ## Build the same, optimized
+	cargo build $(WORKSPACE) --bins --release
+
+simulate: release ## Walk every crash point and run 10,000 seeds; ARGS='--from N --seeds N' picks others
+	@$(OPTIMIZED)/mcm-simulation run $(ARGS)
+
+replay: build ## Print the trace of one simulated run, such as RUN='seed 7'
+	@$(BINARIES)/mcm-simulation $(RUN)
+
+soak: tools release ## Roll 100 Machines for ten minutes while the controllers and the control plane keep failing
+	@$(OPTIMIZED)/mcm-sandbox soak $(ARGS)
+
+bench: tools release ## Measure 1,000 Machines with 10,000 pods; ARGS=--help lists the options
+	@$(OPTIMIZED)/mcm-sandbox bench $(ARGS)

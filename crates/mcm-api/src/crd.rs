@@ -148,7 +148,7 @@ mod tests {
             "spec": {
                 "drainTimeout": "two hours",
                 "healthTimeout": "10m0s",
-                "nodeTemplate": { "metadata": { "creationTimestamp": null, "labels": { "a": "b" } } },
+                "nodeTemplate": { "metadata": { "unknown": "kept", "labels": { "a": "b" } } },
             },
             "status": { "currentStatus": { "phase": "FromTheFuture" } },
         });

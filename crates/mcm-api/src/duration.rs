@@ -123,6 +123,13 @@ mod tests {
 
     proptest! {
         #[test]
+        fn any_text_is_a_duration_or_an_error_and_is_stored_as_it_came(text in "[-+]?([0-9.]{0,25}(ns|µs|ms|s|m|h|d|))*|\\PC*") {
+            let duration = GoDuration::from(&*text);
+            prop_assert!(duration.get().is_err() || text.contains(|c: char| c.is_ascii_digit()));
+            prop_assert_eq!(serde_json::json!(duration), serde_json::json!(text));
+        }
+
+        #[test]
         fn what_is_written_reads_back(millis in 0..400_000_000u64) {
             let length = Duration::from_millis(millis);
             prop_assert!(GoDuration::from(length).get().unwrap().abs_diff(length) < Duration::from_micros(1));

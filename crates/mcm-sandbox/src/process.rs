@@ -1,6 +1,6 @@
 //! A child process that cannot outlive this one.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -64,7 +64,10 @@ pub(crate) struct Process {
     child: Mutex<Child>,
     stdout: PathBuf,
     stderr: PathBuf,
-    _scratch: Arc<Scratch>,
+    scratch: Arc<Scratch>,
+    program: PathBuf,
+    args: Vec<OsString>,
+    env: Vec<(OsString, OsString)>,
 }
 
 impl Process {
@@ -78,10 +81,11 @@ impl Process {
         let stem = format!("{name}-{}", random_id(8));
         let (stdout, stderr) = (scratch.path(&format!("{stem}.out")), scratch.path(&format!("{stem}.log")));
 
+        let args: Vec<_> = args.into_iter().map(|arg| arg.as_ref().to_owned()).collect();
         let spawn = || -> io::Result<Child> {
             fs::metadata(program)?; // `sh` would start, and only then complain
             let mut command = Command::new("sh");
-            command.args(["-c", SUPERVISOR, "supervisor"]).arg(&stdout).arg(program).args(args);
+            command.args(["-c", SUPERVISOR, "supervisor"]).arg(&stdout).arg(program).args(&args);
             for variable in PROXY_VARIABLES {
                 command.env_remove(variable);
             }
@@ -89,7 +93,18 @@ impl Process {
             command.stdin(Stdio::piped()).stdout(scratch.claim()?).stderr(File::create(&stderr)?).spawn()
         };
         let child = spawn().trying_to(format_args!("start {}", program.display()))?;
-        Ok(Self { name, child: Mutex::new(child), stdout, stderr, _scratch: Arc::clone(scratch) })
+        let (scratch, program) = (Arc::clone(scratch), program.to_owned());
+        let env = env.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        Ok(Self { name, child: Mutex::new(child), stdout, stderr, scratch, program, args, env })
+    }
+
+    /// Ends it with this signal, and starts it again as it was started.
+    pub(crate) async fn restart(&mut self, signal: Signal, within: Duration) -> Result<()> {
+        self.signal(signal)?;
+        self.wait(within).await?;
+        let env: Vec<(&OsStr, &OsStr)> = self.env.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
+        *self = Self::spawn(&self.scratch, &self.program, &self.args, &env)?;
+        Ok(())
     }
 
     pub(crate) fn id(&self) -> u32 {

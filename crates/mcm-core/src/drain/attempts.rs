@@ -34,6 +34,8 @@ pub struct Request {
     pub pod: Arc<Pod>,
     /// The state of the pod and its budgets. While it stays the same, so does the answer.
     circumstances: String,
+    /// Whether the budgets, as far as they are known, will refuse it.
+    is_held: bool,
 }
 
 impl Request {
@@ -48,7 +50,7 @@ impl Request {
                 false => format!(" {}", version(&budget.metadata)),
             };
         }
-        Self { verb, pod: Arc::clone(pod), circumstances }
+        Self { verb, pod: Arc::clone(pod), circumstances, is_held }
     }
 
     fn key(&self) -> (String, Verb) {
@@ -84,7 +86,14 @@ pub struct Attempts(BTreeMap<(String, Verb), Attempt>);
 impl Attempts {
     /// Records that the request is in flight.
     pub fn begin(&mut self, request: &Request) {
-        let (answer, answers) = self.0.remove(&request.key()).map_or((None, 0), |last| (last.answer, last.answers));
+        // A budget that has since made room is not to be blamed while the next request is on its way.
+        let is_obsolete = |last: &Attempt| {
+            matches!(last.answer, Some(Answer::Refused(Refusal::Budget(_), _)))
+                && !request.is_held
+                && last.circumstances != request.circumstances
+        };
+        let last = self.0.remove(&request.key()).filter(|last| !is_obsolete(last));
+        let (answer, answers) = last.map_or((None, 0), |last| (last.answer, last.answers));
         self.0.insert(
             request.key(),
             Attempt { circumstances: request.circumstances.clone(), answer, answers, pause: None },

@@ -264,6 +264,20 @@ fn a_volume_that_two_pods_share_is_awaited_after_the_second() {
     assert_eq!(rig.step(2), "VolumeNotDetached b");
 }
 
+#[test]
+fn a_budget_that_has_made_room_is_not_blamed_while_the_eviction_is_retried() {
+    let web = |counts, version: &str| {
+        vec![budget("b", json!({ "maxUnavailable": 1 }), counts, json!({ "metadata": { "resourceVersion": version } }))]
+    };
+    let mut rig = Rig::new([pod("web", json!({}))]);
+    rig.workload.budgets = web([2, 1, 1, 0], "1");
+    rig.step(0);
+    rig.answer(0, |_| Answer::Refused(Refusal::Budget(Cause::RequestFailed("no".into())), None));
+    assert_eq!(rig.step(1), "BudgetUsedUp web");
+    rig.workload.budgets = web([2, 1, 2, 1], "2");
+    assert_eq!([rig.step(2), rig.step(2)], ["Evict web", ""]);
+}
+
 proptest! {
     #[test]
     fn no_number_of_refusals_overrides_a_budget(answers in prop::collection::vec(0..4usize, 1..60)) {

@@ -109,7 +109,7 @@ impl ControlPlaneBuilder {
     }
 }
 
-async fn wait_until_ready(plane: &ControlPlane, client: &Client) -> Result<()> {
+pub(super) async fn wait_until_ready(plane: &ControlPlane, client: &Client) -> Result<()> {
     wait_for("kube-apiserver is ready", STARTUP_TIMEOUT, async || match plane.ensure_running() {
         Ok(()) => probe(client).await.map(Ok),
         Err(exited) => Ok(Err::<(), Error>(exited)), // no use in waiting on

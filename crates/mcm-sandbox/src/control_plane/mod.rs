@@ -23,7 +23,7 @@ use kube::{Api, Client};
 use self::identity::Server;
 use self::pki::Authority;
 use crate::process::Process;
-use crate::{Result, find_tool, random_id};
+use crate::{Result, Signal, find_tool, random_id};
 
 /// Members of this group pass every authorization check.
 const CLUSTER_ADMINS: &str = "system:masters";
@@ -45,6 +45,7 @@ const TOOL_TIMEOUT: Duration = Duration::from_secs(120);
 /// }
 /// ```
 pub struct ControlPlane {
+    /// The API server, etcd, and then the rest.
     processes: Vec<Process>,
     server: Server,
     authority: Authority,
@@ -112,6 +113,22 @@ impl ControlPlane {
         let cache = scratch.path("kubectl-cache");
         let env = [("KUBECONFIG".as_ref(), self.admin_kubeconfig.as_ref()), ("KUBECACHEDIR".as_ref(), cache.as_ref())];
         Process::spawn(scratch, &find_tool(tool)?, args, &env)?.output(TOOL_TIMEOUT).await
+    }
+
+    /// Kills kube-apiserver, and returns once a new one is ready.
+    pub async fn restart_api_server(&mut self) -> Result<()> {
+        self.restart(0, Signal::Kill).await
+    }
+
+    /// Stops etcd, starts it again with its data, and returns once the API server is ready.
+    pub async fn restart_etcd(&mut self) -> Result<()> {
+        // This etcd does not sync its writes, so a kill might lose some that it has confirmed.
+        self.restart(1, Signal::Term).await
+    }
+
+    async fn restart(&mut self, process: usize, signal: Signal) -> Result<()> {
+        self.processes[process].restart(signal, TOOL_TIMEOUT).await?;
+        builder::wait_until_ready(self, &self.client()?).await
     }
 
     /// Fails, with the end of its log, if one of the processes has ended.

@@ -156,7 +156,7 @@ fn a_vm_that_seemed_gone_before_the_deletion_is_no_reason_to_skip_the_drain() {
     rig.memory.learn(Call::LookUp, Finding::Absent, at(50));
     rig.workload.pods = vec![pod("web", json!({}))];
     rig.delete(100);
-    assert!(rig.run(100).ends_with("EvictPods [Terminating]"));
+    assert!(rig.run(100).contains("EvictPods") && rig.vm_exists);
 }
 
 #[test]

@@ -1,9 +1,10 @@
-//! Runs the controller on a local control plane and a simulated cloud: as a narrated demo, or to play with.
+//! Runs the controller on a local control plane and a simulated cloud: as a narrated demo, to play with, or on trial.
 
 mod commands;
 mod demo;
 mod plugin;
 mod sandbox;
+mod trial;
 mod up;
 
 use std::env;
@@ -34,6 +35,10 @@ enum Mode {
     Demo,
     /// Print a kubeconfig and things to try, and stay up until Ctrl-C
     Up,
+    /// Measure the controller's time, CPU, memory and requests; Linux only
+    Bench(trial::bench::Size),
+    /// Roll a pool while the controllers and the control plane keep failing; Linux only
+    Soak(trial::soak::Terms),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -56,8 +61,8 @@ async fn run_until_interrupted(cli: Cli) -> Result<()> {
         _ = terminate.recv() => {}
     }
     match cli.mode {
-        Mode::Demo => bail!("interrupted before the end of the demo"),
         Mode::Up => Ok(()),
+        Mode::Demo | Mode::Bench(_) | Mode::Soak(_) => bail!("interrupted before the end"),
     }
 }
 
@@ -69,16 +74,22 @@ async fn run(mode: Mode, controller: Option<PathBuf>) -> Result<()> {
         }
     };
     ensure!(controller.is_file(), "no controller at {}: run `make build`, or pass --controller", controller.display());
+    match mode {
+        Mode::Demo => in_sandbox(&controller, demo::perform).await,
+        Mode::Up => in_sandbox(&controller, up::stay).await,
+        Mode::Bench(size) => trial::bench::run(&controller, size).await,
+        Mode::Soak(terms) => trial::soak::run(&controller, terms).await,
+    }
+}
+
+async fn in_sandbox(controller: &Path, script: impl AsyncFnOnce(&Sandbox) -> Result<()>) -> Result<()> {
     ensure!(Path::new("examples").is_dir(), "no examples/ here: start this program in the repository's root");
 
     println!("Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler, a cloud and the controller...");
-    let sandbox = Sandbox::start(&controller).await?;
+    let sandbox = Sandbox::start(controller).await?;
     let script = async {
         sandbox.controller_is_up().await?;
-        match mode {
-            Mode::Demo => demo::perform(&sandbox).await,
-            Mode::Up => up::stay(&sandbox).await,
-        }
+        script(&sandbox).await
     };
     tokio::select! {
         outcome = script => outcome.inspect_err(|_| {

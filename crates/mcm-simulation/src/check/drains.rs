@@ -1,0 +1,70 @@
+//! What may be done to pods, volumes and Nodes, and when.
+
+use mcm_api::keys::{
+    annotation::{PRE_DRAIN_HOOK_PREFIX, PRE_TERMINATE_HOOK_PREFIX},
+    condition::IN_PLACE_UPDATE,
+    label::FORCE_DELETION,
+};
+
+use super::{MOMENT, Rule, Verdict, require};
+use crate::{
+    cluster::{Change, Kind, Object, Request, Verb},
+    terms::{DEAD_AFTER, DRAIN_TIMEOUT},
+    time::{self, Time},
+    world::World,
+};
+
+pub(super) fn change(world: &World, request: &Request, change: &Change) -> Verdict {
+    let (object, kind) = (&change.new, change.kind);
+    let name = object.name();
+    let node = match (request.verb, kind) {
+        (Verb::Delete | Verb::Evict, Kind::Pod | Kind::Attachment) => object.node(),
+        (Verb::Delete, Kind::Node) => name,
+        _ => return Ok(()),
+    };
+    if kind != Kind::Pod || object["metadata"]["deletionGracePeriodSeconds"] == 0 {
+        let is_fenced = world.running_vm(node).is_none();
+        return require(is_fenced, Rule::Fence, format_args!("{kind:?} {name} is freed while VM {node} runs"));
+    }
+    let names_uid = request.delete_options()["preconditions"]["uid"] == object.uid();
+    require(names_uid, Rule::Budgets, format_args!("pod {name} is removed by its name alone"))?;
+    let is_tainted = world.was(Kind::Node, node, |node| node.taints().iter().any(|it| it["effect"] == "NoExecute"));
+    let is_allowed = request.verb == Verb::Evict || is_tainted || is_overridden(world, node);
+    require(is_allowed, Rule::Budgets, format_args!("pod {name} is deleted, and nothing overrides its budget"))
+}
+
+/// Whether the drain of a deleted Machine may end, and its VM go.
+pub(super) fn ended(world: &World, machine: &Object) -> Verdict {
+    let name = machine.name();
+    let has_hook = |machine: &Object| {
+        let mut keys = machine["metadata"]["annotations"].as_object().into_iter().flat_map(|all| all.keys());
+        keys.any(|key| key.starts_with(PRE_DRAIN_HOOK_PREFIX) || key.starts_with(PRE_TERMINATE_HOOK_PREFIX))
+    };
+    let is_free = world.was(Kind::Machine, name, |it| !has_hook(it) || it.label(FORCE_DELETION).is_some());
+    require(is_free, Rule::Budgets, format_args!("the VM of {name} goes in spite of a hook"))?;
+
+    let is_settled =
+        |pod: &&Object| time::parse(&pod["metadata"]["creationTimestamp"]) < world.now().checked_sub(MOMENT);
+    let left = world.cluster.all(Kind::Pod).filter(|pod| pod.node() == name).find(is_settled);
+    left.filter(|_| !is_overridden(world, name)).map_or(Ok(()), |pod| {
+        require(false, Rule::Budgets, format_args!("the VM of {name} goes with pod {} still on it", pod.name()))
+    })
+}
+
+/// The deadline, the force label or a dead node.
+fn is_overridden(world: &World, name: &str) -> bool {
+    let has_passed = |start: Option<Time>, length| start.is_some_and(|start| world.now() >= start + length);
+    let since = |node: &Object, condition| time::parse(&node.condition(condition)["lastTransitionTime"]);
+    let by_machine = |machine: &Object| {
+        let failed_at = (machine.phase() == "Failed").then(|| machine.phase_since());
+        machine.is_deleting() && machine.label(FORCE_DELETION).is_some()
+            || has_passed(machine.deleted_at().or(failed_at), DRAIN_TIMEOUT)
+    };
+    let by_node = |node: &Object| {
+        let is_updating = node.condition(IN_PLACE_UPDATE)["reason"] == "SelectedForUpdate";
+        let unready_since = since(node, "Ready").or(time::parse(&node["metadata"]["creationTimestamp"]));
+        !node.is_ready() && has_passed(unready_since, DEAD_AFTER)
+            || is_updating && has_passed(since(node, IN_PLACE_UPDATE), DRAIN_TIMEOUT)
+    };
+    world.was(Kind::Machine, name, by_machine) || world.was(Kind::Node, name, by_node)
+}

@@ -1,0 +1,92 @@
+//! When a Machine may be created or deleted.
+
+use std::collections::BTreeSet;
+
+use mcm_api::keys::annotation::{MARKED_FOR_DELETION, TRIGGER_DELETION};
+
+use super::{MOMENT, Rule, Verdict, require};
+use crate::{
+    cluster::{Change, Kind, Object, Request, Verb, count},
+    time::secs,
+    world::World,
+};
+
+pub(super) fn change(world: &World, request: &Request, change: &Change) -> Verdict {
+    match (change.kind, request.verb, &change.old) {
+        (Kind::Machine, Verb::Create, _) => created(world, &change.new),
+        (Kind::Machine, Verb::Delete, Some(old)) => deleted(world, old),
+        _ => Ok(()),
+    }
+}
+
+fn is_unreadable(machine: &Object) -> bool {
+    machine["spec"]["class"].is_number()
+}
+
+fn members<'a>(world: &'a World, set: &'a str) -> impl Iterator<Item = &'a Object> {
+    world.cluster.all(Kind::Machine).filter(move |machine| machine.owner() == set && !machine.is_deleting())
+}
+
+/// `maxSurge` or `maxUnavailable`, which are plain numbers here.
+fn leeway(deployment: &Object, field: &str) -> usize {
+    let strategy = &deployment["spec"]["strategy"];
+    count(&strategy["rollingUpdate"][field]).max(count(&strategy["inPlaceUpdate"][field]))
+}
+
+fn created(world: &World, machine: &Object) -> Verdict {
+    let (name, set) = (machine.name(), machine.owner());
+    let total = world.cluster.all(Kind::Machine).count();
+    if world.cluster.all(Kind::Machine).any(|other| other.owner() != set) {
+        let most =
+            world.cluster.lately(Kind::Deployment, MOMENT).map(|it| it.replicas() + leeway(it, "maxSurge")).max();
+        require(Some(total) <= most, Rule::Bounds, format_args!("{name} makes {total} Machines in a rollout"))?;
+    }
+    // Outside a rollout a set may act on its cache, and later takes back what that made too many.
+    let sizes = world.cluster.lately(Kind::Set, world.now()).filter(|it| it.name() == set).map(Object::replicas);
+    let is_too_many = Some(members(world, set).count()) > sizes.max() && members(world, set).any(is_unreadable);
+    let is_excused = world.now() < world.conditions.murky_until;
+    require(!is_too_many || is_excused, Rule::Isolation, format_args!("{name} replaces a Machine that cannot be read"))
+}
+
+/// `machine` is as it was before.
+fn deleted(world: &World, machine: &Object) -> Verdict {
+    let (name, set) = (machine.name(), machine.owner());
+    let is_leaving = |kind, name| world.cluster.get(kind, name).is_none_or(Object::is_deleting);
+    let is_named = machine.annotation(MARKED_FOR_DELETION).is_some()
+        || world
+            .was(Kind::Deployment, "pool", |it| it.annotation(TRIGGER_DELETION).is_some_and(|all| all.contains(name)));
+    let is_cascade = !set.is_empty() && is_leaving(Kind::Set, set);
+    require(
+        !is_unreadable(machine) || is_cascade,
+        Rule::Isolation,
+        format_args!("{name} cannot be read, and is deleted"),
+    )?;
+    if is_cascade || is_named || machine.phase() == "Failed" || world.was(Kind::Node, name, Object::is_deleting) {
+        return Ok(());
+    }
+
+    // Machines that others took away within the last moment still count, since the controller could not know.
+    let lately = |holds: &dyn Fn(&Object) -> bool| {
+        let versions = world.cluster.lately(Kind::Machine, MOMENT).filter(|it| !it.is_deleting() && holds(it));
+        let is_ours =
+            |name: &&str| world.ledger.deleted.contains(*name) && !world.was(Kind::Node, name, Object::is_deleting);
+        versions.map(Object::name).filter(|name| !is_ours(name)).collect::<BTreeSet<_>>().len()
+    };
+    let left = lately(&|other| other.owner() == set);
+    let is_surplus = world.was(Kind::Set, set, |set| left >= set.replicas());
+    require(is_surplus, Rule::FreshData, format_args!("{name} is deleted, and its set has no surplus"))?;
+
+    let Some(deployment) = world.cluster.get(Kind::Deployment, "pool") else { return Ok(()) };
+    let class = |object: &Object, path| object.pointer(path).cloned();
+    let set_class = world.cluster.get(Kind::Set, set).and_then(|set| class(set, "/spec/template"));
+    let is_old =
+        |it: &Object| set_class.as_ref().is_some_and(|template| template["spec"] != it["spec"]["template"]["spec"]);
+    let advances =
+        !world.was(Kind::Deployment, "pool", |it| !is_old(it) || it["spec"]["strategy"]["type"] == "Recreate");
+    let min_ready = secs(count(&deployment["spec"]["minReadySeconds"]) as u64);
+    let serves = |it: &Object| it.phase() == "Running" && it.phase_since() + min_ready <= world.now();
+    let serving = lately(&serves);
+    let is_enough = world.was(Kind::Deployment, "pool", |it| serving + leeway(it, "maxUnavailable") >= it.replicas());
+    let is_within = !advances || !serves(machine) || is_enough;
+    require(is_within, Rule::Bounds, format_args!("deleting {name} leaves {serving} Machines serving"))
+}

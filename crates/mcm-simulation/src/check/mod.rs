@@ -1,0 +1,129 @@
+//! The checker. It judges each step of the controller by the world as it truly is.
+
+mod drains;
+mod fleet;
+mod machines;
+mod manners;
+mod rest;
+mod vms;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
+
+pub(crate) use manners::audit;
+pub(crate) use rest::unrest;
+
+use crate::{
+    cluster::{Change, Kind, Object, Request},
+    time::{Time, secs},
+    world::World,
+};
+
+/// A read, however fresh, is older than the write that follows it. What was true this recently may be acted on.
+const MOMENT: Duration = secs(20);
+
+/// The rules of `docs/safety.md`, by their numbers there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// A Machine gets one VM.
+    OneVm = 1,
+    /// Nothing is left behind.
+    NoLeak,
+    /// The VM stops before its pods and disks are given away.
+    Fence,
+    /// Budgets hold.
+    Budgets,
+    /// Old or missing data destroys nothing.
+    FreshData,
+    /// An outage is waited out.
+    Outage,
+    /// Orphans go slowly.
+    Orphans,
+    /// A rollout keeps its bounds.
+    Bounds,
+    /// What others wrote stays.
+    Ownership,
+    /// Trouble stays with its object.
+    Isolation,
+    /// Every wait shows, and no secret does.
+    Candour,
+    /// Once faults stop, the fleet converges and writes cease.
+    Convergence,
+}
+
+/// A rule that was broken, and how.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    /// The rule.
+    pub rule: Rule,
+    /// What happened.
+    pub what: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rule {} ({:?}): {}", self.rule as u8, self.rule, self.what)
+    }
+}
+
+type Verdict = Result<(), Violation>;
+
+fn require(holds: bool, rule: Rule, what: fmt::Arguments) -> Verdict {
+    if holds { Ok(()) } else { Err(Violation { rule, what: what.to_string() }) }
+}
+
+/// What the checker remembers.
+#[derive(Default)]
+pub(crate) struct Ledger {
+    pub is_off: bool,
+    /// The first one.
+    pub violation: Option<Violation>,
+    pub last_write_at: Time,
+    pub steps_at_last_write: usize,
+    /// The Nodes that a user has cordoned.
+    pub cordons: BTreeSet<String>,
+    /// When a pool first had an outage.
+    first_outage_at: Option<Time>,
+    /// The Machines that the controller deleted.
+    deleted: BTreeSet<String>,
+    /// By pod UID: since when its budget has refused each eviction.
+    refusals: BTreeMap<String, Time>,
+}
+
+impl World {
+    pub fn judge(&mut self, verdict: Verdict) {
+        if let (Err(violation), None, false) = (verdict, &self.ledger.violation, self.ledger.is_off) {
+            self.note("checker", &violation);
+            self.ledger.violation = Some(violation);
+        }
+    }
+
+    /// Whether the object was so at any time within a moment.
+    fn was(&self, kind: Kind, name: &str, holds: impl Fn(&Object) -> bool) -> bool {
+        self.cluster.lately(kind, MOMENT).any(|object| object.name() == name && holds(object))
+    }
+}
+
+/// Judges a write. Its changes are those in the log from `from` on.
+pub(crate) fn write(world: &mut World, request: &Request, from: usize) {
+    let changes: Vec<Change> = world.cluster.log[from..].iter().filter(|it| it.kind == request.kind).cloned().collect();
+    manners::remember(world, request, &changes);
+    for change in &changes {
+        machines::remember(world, request, change);
+        let checks = [drains::change, machines::change, fleet::change, manners::change];
+        world.judge(checks.into_iter().try_for_each(|check| check(world, request, change)));
+    }
+}
+
+/// Judges the creation of a VM, just before it.
+pub(crate) fn vm_creation(world: &mut World, name: &str) {
+    world.judge(vms::creation(world, name));
+}
+
+/// Judges the deletion of a VM, just before it.
+pub(crate) fn vm_deletion(world: &mut World, index: usize) {
+    world.judge(vms::deletion(world, &world.vms[index]));
+}

@@ -1,0 +1,53 @@
+//! What a fleet looks like when all is done.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    cluster::{Kind, Object, count},
+    world::World,
+};
+
+/// The first way in which the world is not yet as its objects ask.
+pub(crate) fn unrest(world: &World) -> Option<String> {
+    let cluster = &world.cluster;
+    let deployment = cluster.get(Kind::Deployment, "pool");
+    let machines = cluster.list(Kind::Machine);
+    if let Some(machine) = machines.iter().find(|it| it.is_deleting() || it.phase() != "Running") {
+        return Some(format!("{} is {}: {}", machine.name(), machine.phase(), machine.description()));
+    }
+    let wanted = deployment.map_or(0, Object::replicas);
+    let template = deployment.map(|it| &it["spec"]["template"]["spec"]);
+    let is_current = |machine: &&Object| {
+        cluster.get(Kind::Set, machine.owner()).map(|set| &set["spec"]["template"]["spec"]) == template
+    };
+    let current = machines.iter().filter(is_current).count();
+    if (machines.len(), current) != (wanted, wanted) {
+        return Some(format!("{wanted} Machines are wanted; there are {}, {current} of them current", machines.len()));
+    }
+    let figures = ["replicas", "updatedReplicas", "readyReplicas"];
+    if let Some(deployment) =
+        deployment.filter(|it| it.is_deleting() || figures.iter().any(|figure| count(&it["status"][figure]) != wanted))
+    {
+        return Some(format!("the deployment's status is {}", deployment["status"]));
+    }
+    if deployment.is_none() && cluster.all(Kind::Set).next().is_some() {
+        return Some("a set has outlived its deployment".into());
+    }
+
+    let names: BTreeSet<_> = machines.iter().map(Object::name).collect();
+    let vms: BTreeSet<_> = world.running_vms().map(|vm| vm.name.as_str()).collect();
+    let nodes: BTreeSet<_> = cluster.all(Kind::Node).map(Object::name).collect();
+    let unowned = vms.difference(&names).count();
+    let are_kept = unowned >= 3 && unowned * 2 > vms.len();
+    if !names.is_subset(&vms) || unowned > 0 && !are_kept || nodes != vms {
+        return Some(format!("the Machines are {names:?}, the VMs {vms:?} and the Nodes {nodes:?}"));
+    }
+    let is_closed = |node: &&Object| {
+        node["spec"]["unschedulable"] == true && !world.ledger.cordons.contains(node.name())
+            || node.taints().iter().any(|taint| taint["key"] != "example.com/theirs")
+    };
+    let closed =
+        cluster.all(Kind::Node).find(is_closed).map(|node| format!("Node {} has {}", node.name(), node["spec"]));
+    let token = cluster.all(Kind::Secret).find(|secret| secret.name().starts_with("bootstrap-token"));
+    closed.or(token.map(|token| format!("{} is left", token.name())))
+}

@@ -1,0 +1,97 @@
+//! Scripted runs: the flows whose crash points are walked, and the scenes in which a sabotage shows.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+use serde_json::{Value, json};
+
+use crate::{
+    Plan, Sabotage,
+    act::{Act, Deed},
+    plan::{in_place, rolling},
+    time::secs,
+    wire::Weather,
+};
+
+/// One thing that the controller does, from start to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Flow {
+    /// An empty pool gets a Machine.
+    Create,
+    /// A Machine with pods and a volume is drained and deleted.
+    Delete,
+    /// A node is cut off for good, and is replaced.
+    Repair,
+    /// A pool gets new Machines of another class.
+    Rollout,
+    /// A pool's Machines are updated in place.
+    InPlace,
+}
+
+fn scene(replicas: usize, strategy: Value, acts: impl IntoIterator<Item = (Act, Duration)>) -> Plan {
+    Plan {
+        seed: 1,
+        pool: json!({ "replicas": replicas, "strategy": strategy }),
+        web_pods: 2,
+        prunes: false,
+        weather: Weather { cloud_lag: secs(10), cloud_linger: secs(10), ..Weather::default() },
+        acts: acts.into_iter().collect(),
+        crash: None,
+        sabotage: None,
+    }
+}
+
+fn just(act: Act) -> [(Act, Duration); 1] {
+    [(act, Duration::ZERO)]
+}
+
+impl Flow {
+    /// The flow with no fault but its own.
+    pub fn plan(self) -> Plan {
+        match self {
+            Self::Create => scene(0, rolling(1, 0), just(Act::Scale(1))),
+            Self::Delete => scene(1, rolling(1, 0), just(Act::To(0, Deed::Delete))),
+            Self::Repair => scene(1, rolling(1, 0), just(Act::To(0, Deed::Partition(secs(9000))))),
+            Self::Rollout => scene(2, rolling(1, 0), just(Act::Roll("v2"))),
+            Self::InPlace => scene(2, in_place(0), just(Act::Roll("v2"))),
+        }
+    }
+}
+
+impl Sabotage {
+    /// A run in which this decision matters, with a sound controller.
+    pub fn scene(self) -> Plan {
+        let pool = |replicas, acts: &[(Act, u64)]| {
+            scene(replicas, rolling(1, 0), acts.iter().map(|(act, pause)| (act.clone(), secs(*pause))))
+        };
+        let stormy = |mut plan: Plan| {
+            plan.weather.mishap = 0.3;
+            plan
+        };
+        match self {
+            Self::DoesNotSettle | Self::QuotesSecrets => stormy(pool(0, &[(Act::Scale(8), 200)])),
+            Self::TrustsTheDelete => Plan { web_pods: 0, ..pool(0, &[(Act::Scale(1), 1), (Act::Scale(0), 0)]) },
+            Self::ForcesPods | Self::KeepsFinalizers => Flow::Delete.plan(),
+            Self::CountsRefusals | Self::SaysNothing => {
+                pool(1, &[(Act::Budget(0), 5), (Act::To(0, Deed::Delete), 200)])
+            }
+            Self::IsImpatient => Flow::Repair.plan(),
+            Self::IgnoresOutages => pool(3, &[(Act::Outage(secs(300)), 0)]),
+            Self::SweepsReadyOrphans => pool(1, &[(Act::Orphan, 0)]),
+            Self::IgnoresMinReady => {
+                let mut plan = Flow::Rollout.plan();
+                plan.pool["minReadySeconds"] = json!(40);
+                plan
+            }
+            Self::OverwritesTaints => pool(1, &[(Act::To(0, Deed::Decorate), 5), (Act::Roll("v2"), 0)]),
+            Self::SkipsUnreadable => {
+                pool(1, &[(Act::To(0, Deed::Damage), 5), (Act::Budget(2), 5), (Act::ExpireWatches, 60)])
+            }
+        }
+    }
+
+    /// The same run, with the broken one.
+    pub fn plan(self) -> Plan {
+        Plan { sabotage: Some(self), ..self.scene() }
+    }
+}

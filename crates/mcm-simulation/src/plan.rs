@@ -1,0 +1,144 @@
+//! What a run consists of, and how a seed becomes one.
+
+use std::time::Duration;
+
+use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use serde_json::{Value, json};
+
+use crate::{
+    Sabotage,
+    act::{Act, CLASSES, Deed},
+    cluster::Kind,
+    time::secs,
+    wire::{Side, Weather},
+};
+
+const MOST_ACTS: u32 = 14;
+const LONGEST_PAUSE: Duration = secs(120);
+pub(crate) const LONGEST_STORM: Duration = LONGEST_PAUSE.saturating_mul(MOST_ACTS + 1);
+
+/// A crash at the write or provider call with this number, counted from the first act.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Crash {
+    /// It has no effect.
+    Before(usize),
+    /// It takes effect, and its answer is never read.
+    After(usize),
+}
+
+/// One run. A pool comes up in fair weather; then come the acts; then all faults end, and it must come to rest.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub(crate) seed: u64,
+    /// The deployment's spec, without its selector and template.
+    pub(crate) pool: Value,
+    pub(crate) web_pods: usize,
+    pub(crate) prunes: bool,
+    pub(crate) weather: Weather,
+    /// Each act, and the pause after it.
+    pub(crate) acts: Vec<(Act, Duration)>,
+    pub(crate) crash: Option<Crash>,
+    pub(crate) sabotage: Option<Sabotage>,
+}
+
+pub(crate) fn rolling(surge: usize, unavailable: usize) -> Value {
+    json!({ "type": "RollingUpdate", "rollingUpdate": { "maxSurge": surge, "maxUnavailable": unavailable } })
+}
+
+pub(crate) fn in_place(surge: usize) -> Value {
+    let update = json!({ "maxSurge": surge, "maxUnavailable": 1, "orchestrationType": "Auto" });
+    json!({ "type": "InPlaceUpdate", "inPlaceUpdate": update })
+}
+
+impl Plan {
+    /// The random mix of acts and faults that follows from the seed.
+    pub fn random(seed: u64) -> Self {
+        let dice = &mut Dice(StdRng::seed_from_u64(seed));
+        let strategies =
+            [rolling(1, 0), rolling(0, 1), rolling(2, 1), in_place(0), in_place(1), json!({ "type": "Recreate" })];
+        let pool = json!({
+            "replicas": dice.pick(&[1, 2, 3, 3, 4, 5]),
+            "strategy": dice.pick(&strategies),
+            "minReadySeconds": dice.pick(&[0, 0, 40]),
+        });
+        let weather = Weather {
+            crash: dice.pick(&[0.0, 0.01, 0.04]),
+            mishap: dice.pick(&[0.0, 0.02, 0.1]),
+            api_latency: Duration::from_millis(dice.pick(&[5, 50, 700])),
+            cloud_latency: secs(dice.pick(&[0, 1, 8])),
+            cloud_lag: secs(dice.pick(&[0, 10])),
+            cloud_linger: secs(dice.pick(&[0, 5, 60])),
+        };
+        let number = dice.0.random_range(3..=MOST_ACTS);
+        let acts = (0..number).map(|_| (dice.act(), dice.time(&[secs(1), secs(15), LONGEST_PAUSE]))).collect();
+        let (web_pods, prunes) = (dice.pick(&[0, 2, 3]), dice.0.random());
+        Self { seed, pool, web_pods, prunes, weather, acts, crash: None, sabotage: None }
+    }
+
+    /// The same run, with one more crash.
+    pub fn crashing(self, crash: Crash) -> Self {
+        Self { crash: Some(crash), ..self }
+    }
+}
+
+struct Dice(StdRng);
+
+impl Dice {
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices.choose(&mut self.0).unwrap_or(&choices[0]).clone()
+    }
+
+    /// Some length of time up to one of these.
+    fn time(&mut self, longest: &[Duration]) -> Duration {
+        self.pick(longest).mul_f64(self.0.random())
+    }
+
+    fn act(&mut self) -> Act {
+        let kind =
+            self.pick(&[Kind::Machine, Kind::Set, Kind::Deployment, Kind::Node, Kind::Pod, Kind::Budget, Kind::Class]);
+        match self.0.random_range(0..100) {
+            0..10 => Act::Scale(self.0.random_range(0..=5)),
+            10..22 => Act::Roll(self.pick(&CLASSES)),
+            22..25 => Act::RollBack,
+            25..27 => Act::Pause(self.0.random()),
+            27 => Act::DeletePool,
+            28..30 => Act::DeleteClass(self.pick(&CLASSES)),
+            30..34 => Act::Budget(self.pick(&[0, 0, 1])),
+            34..36 => Act::Orphan,
+            36..39 => Act::Outage(self.time(&[secs(60), secs(600)])),
+            39..42 => Act::Crash,
+            42..47 => Act::Away(self.pick(&[Side::Control, Side::Target]), self.time(&[secs(20), secs(200)])),
+            47..54 => Act::Lag(kind, self.time(&[secs(5), secs(80)])),
+            54..59 => Act::SkipEvents(kind, self.0.random_range(1..4)),
+            59..61 => Act::ExpireWatches,
+            _ => Act::To(self.0.random_range(0..6), self.deed()),
+        }
+    }
+
+    fn deed(&mut self) -> Deed {
+        use Deed::*;
+        let silence = Partition(self.time(&[secs(30), secs(150), secs(900)]));
+        let (hook, taint) = (Hook(self.0.random_bool(0.7)), NoExecute(self.0.random_bool(0.7)));
+        self.pick(&[
+            Delete,
+            Delete,
+            ForceDelete,
+            DeleteNode,
+            hook,
+            Preserve,
+            Autoscale,
+            Autoscale,
+            taint,
+            Cordon,
+            Decorate,
+            Damage,
+            Die,
+            Die,
+            silence,
+            silence,
+            silence,
+            Hang,
+            FailUpdate,
+        ])
+    }
+}

@@ -1,0 +1,177 @@
+//! Carries out a plan.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
+
+use k8s_openapi::ByteString;
+use mcm_controller::Environment;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    Plan, Rule, Sabotage, Violation, check,
+    cluster::Kind,
+    terms,
+    time::{self, secs},
+    wire::{Side, Wire},
+    world::{self, Shared, World},
+};
+
+/// How often the checker looks at the statuses, and at whether all is done.
+const TICK: Duration = secs(15);
+/// How long a fleet at rest must go without a write.
+const SILENCE: Duration = secs(150);
+const PATIENCE: Duration = secs(2 * 3600);
+
+/// How a run ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    /// The first rule that was broken.
+    pub violation: Option<Violation>,
+    /// How many writes and provider calls were made from the first act on, up to the last write.
+    pub steps: usize,
+    /// How often the controller was killed.
+    pub crashes: u64,
+    /// What happened, a line each. Empty unless it was asked for.
+    pub trace: Vec<String>,
+}
+
+impl Plan {
+    /// Runs it. The same plan always gives the same outcome.
+    pub fn run(&self) -> Outcome {
+        self.execute(false)
+    }
+
+    /// Runs it, and keeps a trace.
+    pub fn replay(&self) -> Outcome {
+        self.execute(true)
+    }
+
+    fn execute(&self, is_traced: bool) -> Outcome {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        let runtime = runtime.expect("a runtime without I/O needs nothing of the system");
+        let _entered = runtime.enter();
+        let world = Arc::new(Mutex::new(self.world(is_traced)));
+        let run = async {
+            tokio::select! {
+                biased;
+                () = self.direct(&world) => {}
+                () = world::run(&world) => {}
+                () = supervise(&world, self.seed) => {}
+            }
+        };
+        let has_panicked = catch_unwind(AssertUnwindSafe(|| runtime.block_on(run))).is_err();
+        let world = &mut *world.lock();
+        if has_panicked {
+            world.judge(Err(Violation { rule: Rule::Isolation, what: "something panicked".into() }));
+        }
+        Outcome {
+            violation: world.ledger.violation.take(),
+            steps: world.ledger.steps_at_last_write,
+            crashes: world.conditions.process,
+            trace: world.trace.take().unwrap_or_default(),
+        }
+    }
+
+    fn world(&self, is_traced: bool) -> World {
+        let mut world = World::new(self.seed);
+        world.trace = is_traced.then(Vec::new);
+        world.note("plan", format_args!("{} with {} pods; {:?}", self.pool, self.web_pods, self.weather));
+        (world.web_pods, world.sabotage, world.cluster.prunes) = (self.web_pods, self.sabotage, self.prunes);
+        world.provide_classes();
+
+        let cluster = &mut world.cluster;
+        let bytes = |text: &str| ByteString(text.into());
+        let data = json!({ "userData": bytes("<<BOOTSTRAP_TOKEN>>"), "apiKey": bytes(terms::API_KEY) });
+        cluster.create(Kind::Secret, "boot", json!({ "data": data }));
+        let budget = json!({ "selector": { "matchLabels": { "app": "web" } }, "maxUnavailable": 1 });
+        cluster.create(Kind::Budget, "web", json!({ "spec": budget }));
+        cluster.create(Kind::Claim, "data", json!({ "spec": { "volumeName": "data" } }));
+        cluster.create(Kind::Volume, "data", json!({ "spec": { "csi": { "driver": "sim", "volumeHandle": "data" } } }));
+
+        let (labels, class) = (json!({ "name": "pool" }), json!({ "kind": "MachineClass", "name": "v1" }));
+        let template = json!({ "metadata": { "labels": labels }, "spec": { "class": class } });
+        let mut spec = json!({ "selector": { "matchLabels": labels }, "template": template });
+        json_patch::merge(&mut spec, &self.pool);
+        cluster.create(Kind::Deployment, "pool", json!({ "spec": spec }));
+        world
+    }
+
+    /// Ends at the first violation, or when all is at rest.
+    async fn direct(&self, world: &Shared) {
+        let script = async {
+            come_to_rest(world, Duration::ZERO).await?;
+            {
+                let conditions = &mut world.lock().conditions;
+                (conditions.weather, conditions.crash, conditions.steps) = (self.weather.clone(), self.crash, 0);
+            }
+            for (act, pause) in &self.acts {
+                world.lock().perform(act);
+                pass(world, *pause).await?;
+            }
+            world.lock().relent();
+            come_to_rest(world, SILENCE).await
+        };
+        script.await;
+    }
+}
+
+/// Lets time pass, unless a rule is broken.
+async fn pass(world: &Shared, time: Duration) -> Option<()> {
+    let end = Instant::now() + time;
+    while Instant::now() < end {
+        sleep(TICK.min(end - Instant::now())).await;
+        let world = &mut *world.lock();
+        check::audit(world);
+        if world.ledger.violation.is_some() {
+            return None;
+        }
+    }
+    Some(())
+}
+
+async fn come_to_rest(world: &Shared, silence: Duration) -> Option<()> {
+    let began = world.lock().now();
+    loop {
+        world.lock().provide_classes();
+        pass(world, TICK).await?;
+        let world = &mut *world.lock();
+        let is_writing = world.now() < world.ledger.last_write_at.max(began) + silence;
+        let what = if is_writing { Some("writes do not cease".into()) } else { check::unrest(world) };
+        match what {
+            None => return Some(()),
+            Some(what) if world.now() > began + PATIENCE => {
+                world.judge(Err(Violation { rule: Rule::Convergence, what }))
+            }
+            Some(_) => {}
+        }
+    }
+}
+
+/// Starts the controller, and again whenever it is killed.
+async fn supervise(world: &Shared, seed: u64) {
+    let started = Instant::now();
+    let (crashed, sabotage) = {
+        let world = world.lock();
+        (Arc::clone(&world.conditions.crashed), world.sabotage)
+    };
+    let flags = terms::flags();
+    let flags: Vec<_> = flags.iter().map(String::as_str).chain(sabotage.and_then(Sabotage::flag)).collect();
+    for process in 0.. {
+        let wire = Wire::new(world);
+        let (control, target) = (wire.client(Side::Control), wire.client(Side::Target));
+        let clock = Arc::new(move || time::time_of_day(started.elapsed()));
+        let environment = Environment::new(control, target, Arc::new(wire), clock, seed.rotate_left(16) ^ process);
+        tokio::select! {
+            biased;
+            () = crashed.notified() => {}
+            Err(error) = environment.run(&flags) => panic!("{error}"),
+        }
+        let pause = world.lock().up_to(secs(15));
+        sleep(pause).await;
+    }
+}

@@ -1,0 +1,90 @@
+//! Broken decisions, one for each rule, to show that the checker can tell.
+//!
+//! The controller has no switches for tests. So each is made from outside: by a flag that the checker does not know of,
+//! or by bending what the controller is told or what it writes.
+
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::{Answer, Kind, Object, Request, Verb, items, text},
+    terms::API_KEY,
+    world::World,
+};
+
+/// A way in which the controller decides wrongly.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sabotage {
+    /// After a create that got no answer, it creates again as soon as one look-up finds nothing.
+    DoesNotSettle,
+    /// It takes a VM for gone once its deletion is accepted.
+    TrustsTheDelete,
+    /// Its drain deletes pods with no grace.
+    ForcesPods,
+    /// It overrides budgets after a few refusals.
+    CountsRefusals,
+    /// It fails a Machine long before the health timeout.
+    IsImpatient,
+    /// It repairs during an outage.
+    IgnoresOutages,
+    /// It deletes an orphan whose Node is Ready like any other.
+    SweepsReadyOrphans,
+    /// It counts a Machine as serving before `minReadySeconds`.
+    IgnoresMinReady,
+    /// It writes only its own taints.
+    OverwritesTaints,
+    /// It drops a Machine that it cannot read.
+    SkipsUnreadable,
+    /// It keeps a Machine's description to itself.
+    SaysNothing,
+    /// It quotes the provider's errors whole.
+    QuotesSecrets,
+    /// It never takes its finalizer off a Machine.
+    KeepsFinalizers,
+}
+
+impl Sabotage {
+    pub(crate) fn flag(self) -> Option<&'static str> {
+        Some(match self {
+            Self::DoesNotSettle => "--machine-create-settling-time=0s",
+            Self::CountsRefusals => "--machine-max-evict-retries=1",
+            Self::IsImpatient => "--machine-health-timeout=5s",
+            Self::IgnoresOutages => "--machine-safety-outage-percent=100",
+            Self::SweepsReadyOrphans => "--machine-safety-orphan-ready-node-hold=0s",
+            Self::IgnoresMinReady => "--honor-min-ready-seconds=false",
+            _ => return None,
+        })
+    }
+}
+
+/// Whether a watch keeps the object from the controller. To it, the object is gone after its next list.
+pub(crate) fn hides(world: &World, object: &Object) -> bool {
+    world.sabotage == Some(Sabotage::SkipsUnreadable) && object["spec"]["class"].is_number()
+}
+
+/// The cluster's answer to the request, as a sabotaged controller would have sent it or taken it.
+pub(crate) fn answer(world: &mut World, request: &Request) -> Answer {
+    let Some(sabotage) = world.sabotage else { return world.cluster.answer(request) };
+    let mut request = request.clone();
+    let description = request.body.pointer_mut("/status/lastOperation/description");
+    match (sabotage, request.verb, description) {
+        (Sabotage::SaysNothing, _, Some(description)) => *description = json!(""),
+        (Sabotage::QuotesSecrets, _, Some(it)) => *it = json!(text(it).replace("[redacted]", API_KEY)),
+        (Sabotage::ForcesPods, Verb::Evict, _) => request.body["deleteOptions"]["gracePeriodSeconds"] = json!(0),
+        (Sabotage::KeepsFinalizers, Verb::Patch, _) if request.kind == Kind::Machine => {
+            request.body["metadata"]["finalizers"] = json!([mcm_api::keys::finalizer::MANAGER]);
+        }
+        (Sabotage::OverwritesTaints, Verb::Patch, _) => {
+            if let Some(Value::Array(taints)) = request.body.pointer_mut("/spec/taints") {
+                taints.retain(|taint| text(&taint["key"]).contains("sapcloud"));
+            }
+        }
+        (Sabotage::SkipsUnreadable, Verb::List, _) if request.kind == Kind::Machine => {
+            let mut list: Value = serde_json::from_str(&world.cluster.answer(&request).1).unwrap_or_default();
+            list["items"] =
+                items(&list["items"]).iter().filter(|it| !hides(world, &(*it).clone().into())).cloned().collect();
+            return (200, list.to_string());
+        }
+        _ => {}
+    }
+    world.cluster.answer(&request)
+}

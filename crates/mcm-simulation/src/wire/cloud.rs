@@ -1,0 +1,108 @@
+//! A provider of the least helpful kind that the protocol allows: each create makes a VM, and errors quote secrets.
+
+use std::collections::BTreeMap;
+
+use mcm_api::Metadata;
+use mcm_provider::{ClassRequest, Deletion, Error, ErrorCode, MachineRequest, Provider, Result, Vm, async_trait};
+use tokio::time::sleep;
+
+use super::{Mishap, Wire};
+use crate::{
+    Sabotage, check,
+    terms::API_KEY,
+    time::secs,
+    world::{self, World},
+};
+
+impl Wire {
+    /// Sends a call about the VM of this name. `effect` is told whether its answer will be lost.
+    async fn call<T>(&self, verb: &str, name: &str, effect: impl FnOnce(&mut World, bool) -> Result<T>) -> Result<T> {
+        self.travel(|weather| weather.api_latency).await;
+        let mishap = {
+            let world = &mut *self.world.lock();
+            world.draw_mishap().or(world.running_vm(name).filter(|vm| vm.hangs).map(|_| Mishap::Hung))
+        };
+        let step = self.step(|world| {
+            let answer = match mishap {
+                Some(Mishap::Refused) => Err(Error::new(ErrorCode::Internal, format!("{API_KEY} is not welcome"))),
+                Some(Mishap::Throttled) => Err(Error::new(ErrorCode::ResourceExhausted, "out of capacity")),
+                _ => effect(world, mishap.is_some()),
+            };
+            let outcome = answer.as_ref().map_or_else(|error| error.code().as_str(), |_| "OK");
+            world.note("controller", format_args!("{outcome} {verb} VM {name}"));
+            mishap.into_iter().for_each(|mishap| world.note("fault", format_args!("{mishap:?}: {verb} VM")));
+            answer
+        });
+        let answer = step.await;
+        self.travel(|weather| weather.cloud_latency).await;
+        match mishap {
+            Some(Mishap::LostReply) => Err(Error::no_answer("the connection broke")),
+            Some(Mishap::Hung) => std::future::pending().await,
+            _ => answer,
+        }
+    }
+}
+
+fn is_meant(vm: &world::Vm, request: &MachineRequest) -> bool {
+    request.machine.provider_id().map_or(vm.name == request.machine.name(), |id| vm.id == id)
+}
+
+fn shown(world: &World) -> impl Iterator<Item = &world::Vm> {
+    let is_hidden = |vm: &world::Vm| vm.ends_at.is_some() && world.sabotage == Some(Sabotage::TrustsTheDelete);
+    world.running_vms().filter(move |vm| vm.shows_at <= world.now() && !is_hidden(vm))
+}
+
+fn start(world: &mut World, name: &str) -> Vm {
+    check::vm_creation(world, name);
+    let vm = world.start_vm(name);
+    Vm::new(vm.id, vm.name)
+}
+
+#[async_trait]
+impl Provider for Wire {
+    async fn create_machine(&self, request: &MachineRequest) -> Result<Vm> {
+        let name = request.machine.name();
+        let create = |world: &mut World, is_lost: bool| {
+            if !is_lost {
+                return Ok(start(world, name));
+            }
+            // The request is still on its way when the caller gives up.
+            let (delay, shared, name) = (world.up_to(secs(10)), self.world.clone(), name.to_owned());
+            tokio::spawn(async move {
+                sleep(delay).await;
+                start(&mut shared.lock(), &name);
+            });
+            Err(Error::no_answer("the connection broke"))
+        };
+        self.call("Create", name, create).await
+    }
+
+    async fn get_machine_status(&self, request: &MachineRequest) -> Result<Vm> {
+        let look_up = |world: &mut World, _| {
+            let found = shown(world).find(|vm| is_meant(vm, request));
+            found.map(|vm| Vm::new(&vm.id, &vm.name)).ok_or_else(|| Error::not_found("no such VM"))
+        };
+        self.call("LookUp", request.machine.name(), look_up).await
+    }
+
+    async fn delete_machine(&self, request: &MachineRequest) -> Result<Deletion> {
+        let delete = |world: &mut World, _| {
+            let now = world.now();
+            let index = world.vms.iter().position(|vm| vm.is_running(now) && is_meant(vm, request));
+            let index = index.ok_or_else(|| Error::not_found("no such VM"))?;
+            if world.vms[index].ends_at.is_none() {
+                check::vm_deletion(world, index);
+                let end = now + world.up_to(world.conditions.weather.cloud_linger);
+                (world.vms[index].ends_at, world.vms[index].shows_at) = (Some(end), now);
+                world.stir();
+            }
+            Ok(Deletion::default())
+        };
+        self.call("Delete", request.machine.name(), delete).await
+    }
+
+    async fn list_machines(&self, _: &ClassRequest) -> Result<BTreeMap<String, String>> {
+        let list = |world: &mut World, _| Ok(shown(world).map(|vm| (vm.id.clone(), vm.name.clone())).collect());
+        self.call("List", "", list).await
+    }
+}

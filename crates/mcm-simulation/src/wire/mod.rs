@@ -1,0 +1,150 @@
+//! The only ways between the controller and the world, and all that can go wrong on them.
+
+mod api;
+mod cloud;
+mod watch;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+pub use api::in_memory_cluster;
+use rand::Rng;
+use tokio::{sync::Notify, time::sleep};
+
+use crate::{
+    Crash,
+    cluster::Kind,
+    time::{Time, secs},
+    world::{Shared, World},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Side {
+    Control,
+    Target,
+}
+
+/// How unkind each single call is. Chances are from 0 to 1.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Weather {
+    pub crash: f64,
+    pub mishap: f64,
+    pub api_latency: Duration,
+    pub cloud_latency: Duration,
+    /// How long a new VM may be missing from look-ups and lists.
+    pub cloud_lag: Duration,
+    /// How long a deleted VM may go on running.
+    pub cloud_linger: Duration,
+}
+
+/// What befalls a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mishap {
+    /// It fails with an answer, and has no effect.
+    Refused,
+    Throttled,
+    /// It takes effect, and then the connection breaks.
+    LostReply,
+    /// It takes effect, and no answer ever comes.
+    Hung,
+}
+
+/// The state of the wires.
+#[derive(Default)]
+pub(crate) struct Conditions {
+    pub weather: Weather,
+    /// Every time that an API server was or is away: from when, until when.
+    pub absences: Vec<(Side, Time, Time)>,
+    /// How far behind the watches of a kind are.
+    pub lags: BTreeMap<Kind, Duration>,
+    /// How many of a kind's next events are lost.
+    pub skips: BTreeMap<Kind, usize>,
+    /// Watches that began before this version have expired.
+    pub compacted: usize,
+    /// Until when the controller may not know the truth, through no fault of its own.
+    pub murky_until: Time,
+    pub crash: Option<Crash>,
+    /// How many writes and provider calls were made since the count began.
+    pub steps: usize,
+    /// Counts the controller's processes. The wires of an earlier one are dead.
+    pub process: u64,
+    pub crashed: Arc<Notify>,
+}
+
+impl World {
+    pub fn is_away(&self, side: Side) -> bool {
+        self.conditions.absences.iter().any(|(it, from, until)| *it == side && (*from..*until).contains(&self.now()))
+    }
+
+    /// Excuses the controller from knowing the truth for this long, and for the retries after that.
+    pub fn cloud_over(&mut self, time: Duration) {
+        self.conditions.murky_until = self.conditions.murky_until.max(self.now() + time + secs(90));
+    }
+
+    pub fn crash(&mut self) {
+        self.note("fault", "the controller is killed");
+        self.conditions.process += 1;
+        self.conditions.crashed.notify_one();
+        self.cloud_over(Duration::ZERO);
+    }
+
+    fn draw_mishap(&mut self) -> Option<Mishap> {
+        use Mishap::{Hung, LostReply, Refused, Throttled};
+        self.rng.random_bool(self.conditions.weather.mishap).then(|| {
+            self.cloud_over(secs(120));
+            [Refused, Refused, Throttled, LostReply, LostReply, Hung][self.rng.random_range(0..6)]
+        })
+    }
+
+    /// Counts a step, and tells whether the controller dies before or after it.
+    fn draw_crash(&mut self) -> Option<Crash> {
+        let step = self.conditions.steps;
+        self.conditions.steps += 1;
+        let by_chance = || [Crash::Before(step), Crash::After(step)];
+        let planned = self.conditions.crash.filter(|crash| by_chance().contains(crash));
+        planned
+            .or(self.rng.random_bool(self.conditions.weather.crash).then(|| by_chance()[self.rng.random_range(0..2)]))
+    }
+}
+
+/// One process's connection to the world.
+#[derive(Clone)]
+pub(crate) struct Wire {
+    world: Shared,
+    process: u64,
+}
+
+impl Wire {
+    pub fn new(world: &Shared) -> Self {
+        Self { world: Arc::clone(world), process: world.lock().conditions.process }
+    }
+
+    /// Takes some time, and never ends for a process that has died.
+    async fn travel(&self, longest: impl FnOnce(&Weather) -> Duration) {
+        let latency = {
+            let mut world = self.world.lock();
+            let longest = longest(&world.conditions.weather);
+            world.up_to(longest)
+        };
+        sleep(latency + Duration::from_millis(1)).await;
+        if self.world.lock().conditions.process != self.process {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    /// Takes a step that may change the world. Each is a crash point, whichever code it came from.
+    async fn step<T>(&self, effect: impl FnOnce(&mut World) -> T) -> T {
+        let outcome = {
+            let world = &mut *self.world.lock();
+            let crash = world.draw_crash();
+            let outcome = (!matches!(crash, Some(Crash::Before(_)))).then(|| effect(world));
+            crash.map_or(outcome, |_| {
+                world.crash();
+                None
+            })
+        };
+        match outcome {
+            Some(outcome) => outcome,
+            None => std::future::pending().await,
+        }
+    }
+}
