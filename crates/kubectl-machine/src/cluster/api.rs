@@ -90,12 +90,12 @@ impl Cluster {
     }
 
     /// Lists and then watches, and starts again after a failure.
-    pub fn watch<K: Kind>(
+    pub fn watch<K>(
         &self,
         namespace: Option<&str>,
     ) -> impl Stream<Item = Result<watcher::Event<DeserializeGuard<K>>, Failure>> + use<K>
     where
-        K: Resource<Scope = k8s_openapi::NamespaceResourceScope>,
+        K: Kind + Resource<Scope = k8s_openapi::NamespaceResourceScope>,
     {
         let (client, host, task) = (self.client.clone(), self.host.clone(), format!("watch {}", K::plural(&())));
         let api = match namespace {

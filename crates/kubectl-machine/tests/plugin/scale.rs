@@ -63,7 +63,7 @@ async fn populate(site: &Site, nodes: usize) {
         });
         create(client, namespace, budget(name, spec), Some(json!({ "status": status }))).await;
     };
-    stream::iter(0..nodes).for_each_concurrent(8, |index| add(index)).await;
+    stream::iter(0..nodes).for_each_concurrent(8, add).await;
 }
 
 async fn forecast_pages_through(nodes: usize) {
