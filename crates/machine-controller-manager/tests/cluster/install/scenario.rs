@@ -90,8 +90,8 @@ impl Scenario<'_> {
         target.pod("agent", vm.node_name(), target.owner("DaemonSet", "agent", 1).await).await;
 
         control.kube.delete("Machine", "solo").await;
-        control.says("solo", "web never allows").await;
-        control.says("solo", "db never allows").await;
+        control.says("solo", "web is misconfigured").await;
+        control.says("solo", "db is misconfigured").await;
     }
 
     /// That drain goes on. Its volume never detaches, and is freed once the VM is gone.
