@@ -34,7 +34,7 @@ metadata:
 provider: QEMU
 providerSpec:
   image: node
-  cpus: 2
+  cpus: 1
   memoryMiB: 768
 secretRef:
   name: boot
