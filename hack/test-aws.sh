@@ -40,13 +40,12 @@ hack/tools.sh etcd kube-apiserver kubectl
 install_moto
 
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target} KUBE_BIN=$PWD/.tools/bin
-readonly CARGO_TEST=(cargo test --locked --manifest-path "$CRATE/Cargo.toml")
-"${CARGO_TEST[@]}" --no-run
 
 # No account, profile or proxy of the caller's may reach the tests.
 unset "${!AWS_@}"
 export AWS_EC2_METADATA_DISABLED=true AWS_CONFIG_FILE=/dev/null AWS_SHARED_CREDENTIALS_FILE=/dev/null
-export NO_PROXY=127.0.0.1 no_proxy=127.0.0.1
+export NO_PROXY=127.0.0.1,${NO_PROXY:-${no_proxy:-}}
+export no_proxy=$NO_PROXY
 
 start_moto
-"${CARGO_TEST[@]}" "$@"
+cargo test --locked --manifest-path "$CRATE/Cargo.toml" "$@"

@@ -26,11 +26,12 @@ pub struct Step {
     /// Without one, the connection is broken.
     reply: Option<(u16, String)>,
     repeats: bool,
+    was_given: bool,
 }
 
 impl Step {
     pub fn raw(action: &'static str, status: u16, body: impl Into<String>) -> Self {
-        Self { action, reply: Some((status, body.into())), repeats: false }
+        Self { action, reply: Some((status, body.into())), repeats: false, was_given: false }
     }
 
     pub fn ok(action: &'static str, content: &str) -> Self {
@@ -47,7 +48,7 @@ impl Step {
     }
 
     pub fn hang_up(action: &'static str) -> Self {
-        Self { action, reply: None, repeats: false }
+        Self { action, reply: None, repeats: false, was_given: false }
     }
 
     /// Gives this reply to all further requests too.
@@ -120,7 +121,7 @@ impl Drop for Script {
         if std::thread::panicking() {
             return eprintln!("requests: {actions:?}; not scripted: {surprises:?}");
         }
-        let missed: Vec<_> = steps.iter().filter(|step| !step.repeats).map(|step| step.action).collect();
+        let missed: Vec<_> = steps.iter().filter(|step| !step.was_given).map(|step| step.action).collect();
         assert!(missed.is_empty() && surprises.is_empty(), "never came: {missed:?}; not scripted: {surprises:?}");
         for action in actions {
             assert!(action == ASSUME_ROLE || policy_allows(action), "iam-policy.json lacks {action}");
@@ -142,7 +143,7 @@ async fn answer(
         return (StatusCode::BAD_REQUEST, String::new());
     };
     if step.repeats {
-        progress.steps.push_front(step.clone());
+        progress.steps.push_front(Step { was_given: true, ..step.clone() });
     }
     match step.reply {
         Some((status, body)) => (StatusCode::from_u16(status).unwrap(), body),
