@@ -24,7 +24,9 @@ fn is_edit<K: Metadata>(old: Option<&K>, new: Option<&K>) -> bool {
 
 pub(crate) fn machine(context: &Context, old: Option<&Machine>, new: Option<&Machine>) {
     let on = context.config.controllers;
-    let has_turned = differs(old, new, |it| (it.phase(), it.is_deleting(), &it.status.current_status.preserve_expiry_time, index::siblings(it)));
+    let has_turned = differs(old, new, |it| {
+        (it.phase(), it.is_deleting(), &it.status.current_status.preserve_expiry_time, index::siblings(it))
+    });
     let has_new_class = differs(old, new, |machine| &machine.spec.class.name);
     let has_new_node = differs(old, new, |machine| (machine.node_name(), machine.provider_id()));
     for machine in both(old, new) {
@@ -89,6 +91,10 @@ pub(crate) fn set(context: &Context, old: Option<&MachineSet>, new: Option<&Mach
 
 pub(crate) fn deployment(context: &Context, old: Option<&MachineDeployment>, new: Option<&MachineDeployment>) {
     both(old, new).for_each(|deployment| fleet::wake_for_deployment(context, deployment, is_edit(old, new)));
+    if context.config.controllers.machine && differs(old, new, |it| (it.spec.replicas, it.spec.paused)) {
+        let sets = both(old, new).flat_map(|deployment| context.sets.with((index::OWNER, deployment.id())));
+        sets.for_each(|set| context.machine_state.wake_unhealthy(context, (index::OWNER, set.id())));
+    }
 }
 
 pub(crate) fn node(context: &Context, old: Option<&Node>, new: Option<&Node>) {

@@ -100,6 +100,8 @@ async fn updates_that_fail_or_time_out_say_so_and_are_replaced_in_turn() {
     set(json!({ "healthTimeout": "1s" })).await;
     world.settles(2, "large").await;
     assert_eq!(world.cloud.vms().len(), 4);
+    let last_to_go = vms.iter().filter_map(|vm| vm.terminated_at()).max().unwrap();
+    assert!(world.cloud.vms()[2].created_at() < last_to_go, "both went before either was replaced");
 }
 
 #[tokio::test]

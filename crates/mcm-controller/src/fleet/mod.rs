@@ -87,7 +87,7 @@ impl Pools {
     }
 }
 
-fn deployment_of(context: &Context, set: &MachineSet) -> Option<Arc<MachineDeployment>> {
+pub(crate) fn deployment_of(context: &Context, set: &MachineSet) -> Option<Arc<MachineDeployment>> {
     let owner = set.controller()?;
     context.deployments.get(&owner.name).filter(|deployment| deployment.id() == owner.uid)
 }

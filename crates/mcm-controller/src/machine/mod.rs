@@ -11,7 +11,10 @@ use std::{
     time::Duration,
 };
 
-use mcm_api::{Machine, Metadata, Phase, keys::label::MACHINE_NAME};
+use mcm_api::{
+    Machine, Metadata, Phase,
+    keys::label::{MACHINE_NAME, SCALE_UP_DISABLED},
+};
 use mcm_core::{
     machine::{self, Action, Chore, Memory, Pool, Seen, Source, Step, Trouble, TroubleKind, Watch},
     view::Node,
@@ -20,7 +23,7 @@ use parking_lot::Mutex;
 use tracing::warn;
 
 use crate::{
-    classes::ClassView, cluster::Term, context::Context, index, metrics::Metrics, queue::Queue, retry::Policy,
+    classes::ClassView, cluster::Term, context::Context, fleet, index, metrics::Metrics, queue::Queue, retry::Policy,
     workload::Subscription,
 };
 
@@ -251,9 +254,18 @@ fn pool(context: &Context, machine: &Arc<Machine>) -> Pool {
         index::siblings(machine).map_or_else(|| vec![Arc::clone(machine)], |siblings| context.machines.with(siblings));
     let set = machine.controller().and_then(|owner| context.sets.get(&owner.name).filter(|set| set.id() == owner.uid));
     let is_short = set.is_some_and(|set| {
-        let live = context.machines.read().with((index::OWNER, set.id())).filter(|it| !it.is_deleting()).count();
-        let can_grow = !set.is_deleting() && set.label(mcm_api::keys::label::SCALE_UP_DISABLED).is_none();
-        can_grow && usize::try_from(set.spec.replicas).is_ok_and(|wanted| live < wanted)
+        let lacks = |machines: &[Arc<Machine>], wanted: i32| {
+            usize::try_from(wanted).is_ok_and(|wanted| machines.iter().filter(|it| !it.is_deleting()).count() < wanted)
+        };
+        match set.label(SCALE_UP_DISABLED) {
+            None => !set.is_deleting() && lacks(&context.machines.with((index::OWNER, set.id())), set.spec.replicas),
+            // In an in-place update, the new set makes up for the losses of the old.
+            Some(_) => fleet::deployment_of(context, &set).is_some_and(|deployment| {
+                let sets = context.sets.with((index::OWNER, deployment.id()));
+                let all: Vec<_> = sets.iter().flat_map(|set| context.machines.with((index::OWNER, set.id()))).collect();
+                !deployment.spec.paused && lacks(&all, deployment.spec.replicas)
+            }),
+        }
     });
     Pool { machines, is_short }
 }

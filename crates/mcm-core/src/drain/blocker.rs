@@ -150,7 +150,7 @@ impl Cause {
             Self::BudgetLagging(_) => "Wait. If it lasts, check that kube-controller-manager runs.".into(),
             Self::RequestFailed(_) => "Wait. If it lasts, check the API server and its webhooks.".into(),
             Self::Finalizers(_) => "Check the controller that owns the finalizer, or remove it from the pod.".into(),
-            Self::StuckTerminating => "Check the node's kubelet, or label the Machine force-deletion=True.".into(),
+            Self::StuckTerminating => "Check the node's kubelet, or label the Machine force-deletion=True (force-drain=True if it is to stay).".into(),
             Self::VolumeAttached { .. } => "Wait. If it lasts, check the volume's CSI driver.".into(),
             Self::Hook(key) => format!("Wait for the hook's owner, or remove the annotation {key}."),
             Self::VolumeMoving { .. } => "Wait. If it lasts, check why the pod's successor does not start.".into(),

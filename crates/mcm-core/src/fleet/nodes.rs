@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mcm_api::{
-    Machine, Metadata, StrategyType,
+    Machine, Metadata, StrategyType, Taint,
     keys::{
         annotation::{NODES_TAINTED, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_US},
         label::{SCALE_UP_DISABLED, UPDATE_CANDIDATE},
@@ -27,7 +27,8 @@ pub(super) fn mark(census: &Census) -> Option<Step> {
     // The taint is set once, so that an operator can take it off a Node.
     let taint = |count: &Count| match (census.is_current(count), count.set.annotation(NODES_TAINTED).is_some()) {
         (false, false) if !count.live.is_empty() && !is_recreating => Some(true),
-        (true, true) => Some(false),
+        // Without the note too: a crash may have come between the taints and the note.
+        (true, _) => Some(false),
         _ => None,
     };
     let old_ones_serve = census.old().any(|old| old.wanted > 0 && old.live.iter().any(|machine| is_available(machine)));
@@ -38,7 +39,9 @@ pub(super) fn mark(census: &Census) -> Option<Step> {
 
     let edit = |count: &Count, machine: &Arc<Machine>| {
         let node = (census.node_of)(machine)?;
-        let (taint, is_old) = (taint(count), !census.is_current(count));
+        let has = |taints: &[Taint]| taints.iter().any(|taint| taint.key == ROLLOUT);
+        let is_removable = || has(&node.spec.taints) && !has(&machine.spec.node_template.spec.taints);
+        let (taint, is_old) = (taint(count).filter(|on| *on || is_removable()), !census.is_current(count));
         let guard = guard.filter(|guard| *guard || !preserve::is_preserved(machine, census.now));
         // Most Nodes need nothing, and are not worth a copy.
         let is_untouched =
@@ -54,10 +57,9 @@ pub(super) fn mark(census: &Census) -> Option<Step> {
     };
     let nodes = census.sets.iter().flat_map(|count| count.live.iter().filter_map(move |machine| edit(count, machine)));
     let notes = census.sets.iter().filter(|count| !count.set.is_deleting()).filter_map(|count| {
-        let is_tainted = taint(count)?;
         Edit::of(count.set, |set| {
-            set.set_annotation(NODES_TAINTED, is_tainted.then_some("True"));
-            if !is_tainted {
+            taint(count).into_iter().for_each(|on| set.set_annotation(NODES_TAINTED, on.then_some("True")));
+            if census.is_current(count) {
                 set.set_label(SCALE_UP_DISABLED, None);
             }
         })

@@ -3,7 +3,7 @@
 //! The step is kept in the reason of the Node's InPlaceUpdate condition, which is also how the agent is told.
 
 use mcm_api::{
-    ConditionStatus, Metadata, Phase,
+    ConditionStatus, Metadata, NodeCondition, Phase,
     keys::{
         annotation::{CORDONED_FOR_UPDATE, UPDATE_FAILED_REASON},
         condition::IN_PLACE_UPDATE,
@@ -49,9 +49,15 @@ pub(super) fn is_draining(seen: &Seen) -> bool {
     *seen.machine.phase() == Phase::Running && seen.node().is_some_and(|node| step(node) == SELECTED)
 }
 
-/// Whether the Node was handed to its agent, and has not come back updated.
-pub(super) fn is_unfinished(seen: &Seen) -> bool {
-    seen.node().is_some_and(|node| [READY, FAILED].contains(&step(node)))
+/// Whether a Node with these conditions was handed to its agent, and has not come back updated.
+pub(super) fn is_unfinished(conditions: &[NodeCondition]) -> bool {
+    conditions.iter().any(|it| it.kind == IN_PLACE_UPDATE && [READY, FAILED].contains(&&*it.reason))
+}
+
+/// Acknowledges a success that came after the Machine was given up.
+pub(super) fn late_success(seen: &Seen, node: &Node) -> Option<Next> {
+    let is_news = is_unfinished(&node.status.conditions) && node.label(UPDATE_RESULT) == Some("successful");
+    is_news.then(|| announce(seen, SUCCEEDED))
 }
 
 /// The next step for a healthy Running Machine, up to the start of its update.
@@ -69,7 +75,7 @@ pub(super) fn prepare(seen: &Seen) -> Option<Next> {
         SELECTED => uncordon(node).or_else(|| evacuate::forget(seen)).unwrap_or_else(|| announce(seen, CANDIDATE)),
         DRAINED => evacuate::forget(seen).unwrap_or(Next::Become(Phase::InPlaceUpdating, Reason::Updating(None))),
         // A Machine that was restored without its status is in the middle of its update.
-        READY if is_selected => Next::Become(Phase::InPlaceUpdating, Reason::Updating(None)),
+        READY | FAILED if is_selected => Next::Become(Phase::InPlaceUpdating, Reason::Updating(None)),
         _ => return None,
     })
 }

@@ -11,6 +11,9 @@ use mcm_api::{
 use super::create::attempt;
 use crate::{drain::Attempts, time::after};
 
+/// How many addresses of earlier answers are kept.
+const MOST_ADDRESSES: usize = 64;
+
 /// A provider call about one VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Call {
@@ -166,7 +169,7 @@ impl Memory {
     }
 
     /// Records the answer to a provider call. Tells whether it is the first acceptance of the VM's deletion.
-    pub fn learn(&mut self, call: Call, finding: Finding, now: Timestamp) -> bool {
+    pub fn learn(&mut self, call: Call, mut finding: Finding, now: Timestamp) -> bool {
         let is_first_deletion = call == Call::Delete && self.deleted.is_none();
         self.in_flight = None;
         self.succeed(Chore::Provider(call));
@@ -175,8 +178,12 @@ impl Memory {
             Call::Delete => self.deleted = Some((self.deleted.map_or(now, |(first, _)| first), now)),
             Call::LookUp | Call::Create => self.needs_initializing |= matches!(finding, Finding::Uninitialized(_)),
         }
-        if matches!(finding, Finding::Present(_) | Finding::Uninitialized(_)) {
+        if let Finding::Present(vm) | Finding::Uninitialized(vm) = &mut finding {
             self.create_lost_at = None;
+            // Each call may know other addresses, or none.
+            let known = self.vm().filter(|known| known.provider_id == vm.provider_id).into_iter();
+            let earlier = known.flat_map(|known| &known.addresses).filter(|address| !vm.addresses.contains(address));
+            vm.addresses.extend(earlier.take(MOST_ADDRESSES).cloned().collect::<Vec<_>>());
         }
         if finding != Finding::Done {
             self.vm = Some((finding, now));

@@ -138,9 +138,12 @@ pub(super) fn failed(seen: &Seen) -> Next {
     let Some(expiry) = preserve::expiry(seen.machine).filter(|expiry| seen.now < *expiry) else {
         return Next::Wait(Reason::Kept(None), Wake::NEVER);
     };
+    if let Some(next) = node(seen).and_then(|node| in_place::late_success(seen, node)) {
+        return next;
+    }
     let has_never_run = seen.machine.status.last_operation.kind == OperationType::Create;
     let is_well = if has_never_run { health::join_obstacle(seen).is_none() } else { health::symptom(seen).is_none() };
-    if is_well && node(seen).is_some() && !in_place::is_unfinished(seen) {
+    if is_well && node(seen).is_some_and(|node| !in_place::is_unfinished(&node.status.conditions)) {
         let reason = if has_never_run { Reason::Joined } else { Reason::Recovered };
         return create::remove_token(seen)
             .filter(|_| has_never_run)

@@ -9,7 +9,7 @@ use mcm_api::{
 };
 
 use super::{
-    Finding, Next, Pool, Reason, Seen, Source, health,
+    Finding, Next, Pool, Reason, Seen, Source, health, in_place,
     reason::{Outlook, Symptom},
 };
 use crate::{
@@ -59,7 +59,10 @@ pub(super) fn next(seen: &Seen, symptom: Symptom) -> Next {
 /// A repair runs from a Machine's failure until it is gone and its replacement is Running.
 fn repair_under_way(seen: &Seen, pool: &Pool) -> Option<Outlook> {
     let is_busy = |sibling: &Machine| match sibling.phase() {
-        _ if sibling.is_deleting() => health::judge(&sibling.status.conditions, sibling, seen.settings).is_some(),
+        _ if sibling.is_deleting() => {
+            let conditions = &sibling.status.conditions;
+            health::judge(conditions, sibling, seen.settings).is_some() || in_place::is_unfinished(conditions)
+        }
         _ if unreadable::problem(sibling).is_some() => false,
         Phase::Failed => !preserve::is_preserved(sibling, seen.now),
         Phase::Unset | Phase::Pending | Phase::CrashLoopBackOff => true,

@@ -49,7 +49,7 @@ pub enum Watch {
 pub struct Pool {
     /// All of them, this one included.
     pub machines: Vec<Arc<Machine>>,
-    /// Whether this Machine's set has fewer Machines than it should.
+    /// Whether a replacement for one of them has yet to be created.
     pub is_short: bool,
 }
 

@@ -11,7 +11,7 @@ use crate::{
     cluster::{Change, Kind, Object, Request, Verb},
     terms::{DEAD_AFTER, DRAIN_TIMEOUT},
     time::{self, Time},
-    world::World,
+    world::{Vm, World},
 };
 
 pub(super) fn change(world: &World, request: &Request, change: &Change) -> Verdict {
@@ -34,7 +34,7 @@ pub(super) fn change(world: &World, request: &Request, change: &Change) -> Verdi
 }
 
 /// Whether the drain of a deleted Machine may end, and its VM go.
-pub(super) fn ended(world: &World, machine: &Object) -> Verdict {
+pub(super) fn ended(world: &World, machine: &Object, vm: &Vm) -> Verdict {
     let name = machine.name();
     let has_hook = |machine: &Object| {
         let mut keys = machine["metadata"]["annotations"].as_object().into_iter().flat_map(|all| all.keys());
@@ -43,6 +43,9 @@ pub(super) fn ended(world: &World, machine: &Object) -> Verdict {
     let is_free = world.was(Kind::Machine, name, |it| !has_hook(it) || it.label(FORCE_DELETION).is_some());
     require(is_free, Rule::Budgets, format_args!("the VM of {name} goes in spite of a hook"))?;
 
+    if world.cluster.get(Kind::Node, name).is_some_and(|node| node["spec"]["providerID"] != *vm.id) {
+        return Ok(());
+    }
     let is_settled =
         |pod: &&Object| time::parse(&pod["metadata"]["creationTimestamp"]) < world.now().checked_sub(MOMENT);
     let left = world.cluster.all(Kind::Pod).filter(|pod| pod.node() == name).find(is_settled);
@@ -52,7 +55,7 @@ pub(super) fn ended(world: &World, machine: &Object) -> Verdict {
 }
 
 /// The deadline, the force label or a dead node.
-fn is_overridden(world: &World, name: &str) -> bool {
+pub(super) fn is_overridden(world: &World, name: &str) -> bool {
     let has_passed = |start: Option<Time>, length| start.is_some_and(|start| world.now() >= start + length);
     let since = |node: &Object, condition| time::parse(&node.condition(condition)["lastTransitionTime"]);
     let by_machine = |machine: &Object| {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Rule, Verdict, require};
+use super::{Rule, Verdict, drains, require};
 use crate::{
     cluster::{Change, Kind, Object, Request, Verb, text},
     terms::API_KEY,
@@ -71,6 +71,7 @@ fn tells_its_wait(world: &World, machine: &Object) -> Verdict {
     let is_blocked = is_old(machine.deleted_at())
         && description.ends_with("Initiate node drain")
         && world.cluster.all(Kind::Pod).any(is_held);
-    let names_it = description.contains("default/web") || description.contains("hook");
+    let names_it =
+        description.contains("default/web") || description.contains("hook") || drains::is_overridden(world, name);
     require(!is_blocked || names_it, Rule::Candour, format_args!("a budget holds {name}, which says: {description}"))
 }

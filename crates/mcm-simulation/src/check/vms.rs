@@ -19,7 +19,7 @@ pub(super) fn deletion(world: &World, vm: &Vm) -> Verdict {
     let name = &vm.name;
     let Some(machine) = world.cluster.get(Kind::Machine, name) else { return orphan(world, vm) };
     require(machine.is_deleting(), Rule::FreshData, format_args!("{name} is not deleted, and its VM is"))?;
-    drains::ended(world, machine)
+    drains::ended(world, machine, vm)
 }
 
 fn orphan(world: &World, vm: &Vm) -> Verdict {

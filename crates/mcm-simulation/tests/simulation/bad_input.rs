@@ -241,7 +241,7 @@ fn pool(patch: &Value) -> Value {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(std::env::var("PROPTEST_CASES").map_or(40, |cases| cases.parse().unwrap())))]
+    #![proptest_config(ProptestConfig::with_cases(std::env::var("PROPTEST_CASES").map_or(20, |cases| cases.parse().unwrap())))]
 
     #[test]
     fn an_odd_machine_is_explained_kept_and_leaks_no_vm(

@@ -2,11 +2,14 @@ use mcm_simulation::{Flow, in_parallel};
 
 use crate::assert_sound;
 
-fn walk(flow: Flow) {
+/// An unoptimized build is ten times slower, so most flows get a sample here. `make simulate` walks every point.
+const SAMPLE: usize = 9;
+
+fn walk(flow: Flow, stride: usize) {
     assert_eq!(assert_sound(&format!("{flow:?}"), &flow.plan()).crashes, 0);
     let points = flow.crash_points();
     assert!(points.len() > 20, "{flow:?} has only {} crash points", points.len());
-    in_parallel(&points, |crash| {
+    in_parallel(&Vec::from_iter(points.into_iter().step_by(stride)), |crash| {
         let outcome = assert_sound(&format!("{flow:?} with {crash:?}"), &flow.plan().crashing(*crash));
         assert_eq!(outcome.crashes, 1, "{flow:?} never came to {crash:?}");
     });
@@ -14,25 +17,25 @@ fn walk(flow: Flow) {
 
 #[test]
 fn a_create_survives_every_crash() {
-    walk(Flow::Create);
+    walk(Flow::Create, 1);
 }
 
 #[test]
-fn a_deletion_survives_every_crash() {
-    walk(Flow::Delete);
+fn a_deletion_survives_crashes() {
+    walk(Flow::Delete, SAMPLE);
 }
 
 #[test]
-fn a_repair_survives_every_crash() {
-    walk(Flow::Repair);
+fn a_repair_survives_crashes() {
+    walk(Flow::Repair, SAMPLE);
 }
 
 #[test]
-fn a_rollout_survives_every_crash() {
-    walk(Flow::Rollout);
+fn a_rollout_survives_crashes() {
+    walk(Flow::Rollout, SAMPLE);
 }
 
 #[test]
-fn an_in_place_update_survives_every_crash() {
-    walk(Flow::InPlace);
+fn an_in_place_update_survives_crashes() {
+    walk(Flow::InPlace, SAMPLE);
 }

@@ -12,6 +12,12 @@ fn the_first_seeds_break_no_rule() {
 }
 
 #[test]
+fn seeds_that_found_a_bug_break_no_rule() {
+    let rollout_taint_outlived_a_crash_and_a_rollback = [998, 1112];
+    in_parallel(&rollout_taint_outlived_a_crash_and_a_rollback, |seed| check(*seed));
+}
+
+#[test]
 fn a_seed_decides_everything() {
     for seed in 0..3 {
         let first = Plan::random(seed).replay();

@@ -175,3 +175,16 @@ fn a_scale_down_in_the_middle_of_a_rollout_is_not_undone() {
     world.run();
     assert!(world.sizes().iter().sum::<i32>() <= 9, "{:?}", world.sizes());
 }
+
+#[test]
+fn a_rollback_lifts_the_rollout_taint_even_if_its_note_was_never_written() {
+    let mut world = World::with_deployment(2, rolling(1, 0));
+    world.roll("v2");
+    while world.nodes[0].spec.taints.is_empty() {
+        world.step();
+    }
+    assert_eq!(world.sets[0].annotation(annotation::NODES_TAINTED), None);
+    world.roll("v1");
+    world.settle();
+    assert!(world.nodes.iter().all(|node| node.spec.taints.is_empty()));
+}

@@ -101,3 +101,14 @@ fn after_a_rollback_an_updated_node_is_reopened_once_its_machine_has_seen_the_re
     world.settle();
     assert!(labelled(&world, UPDATE_RESULT).is_empty() && !world.nodes[0].spec.unschedulable);
 }
+
+#[test]
+fn a_set_that_was_closed_while_empty_grows_when_it_is_current_again() {
+    let mut world = updating("Manual", 0);
+    world.roll("v1");
+    world.settle();
+    world.edit(json!({ "spec": { "strategy": rolling(1, 0) } }));
+    world.roll("v2");
+    world.settle();
+    assert_eq!((world.sizes(), world.made), (vec![0, 3], 6));
+}

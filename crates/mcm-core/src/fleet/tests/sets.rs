@@ -138,3 +138,16 @@ fn a_set_that_is_scaled_down_gets_a_period_to_shrink_before_it_is_frozen() {
     world.run();
     assert!(world.notices.contains(&"FrozeMachineSet"));
 }
+
+#[test]
+fn a_machine_can_opt_out_of_preservation_and_a_lower_limit_lets_the_oldest_go() {
+    let mut world = World::with_set(3);
+    world.edit_set(0, json!({ "spec": { "autoPreserveFailedMachineMax": 3 } }));
+    world.edit_machine(0, annotated(annotation::PRESERVE, "false"));
+    world.edit_machine(1, json!({ "metadata": { "creationTimestamp": at(1) } }));
+    (0..3).for_each(|index| world.set_phase(index, "Failed"));
+    world.settle();
+    world.edit_set(0, json!({ "spec": { "autoPreserveFailedMachineMax": 1 } }));
+    world.settle();
+    assert_eq!(world.deleted, ["m0", "m2"]);
+}

@@ -204,3 +204,56 @@ fn an_available_machine_never_fails_for_a_target_cluster_that_came_later() {
     rig.node = Some(node());
     assert!(rig.run(90_001).ends_with("[Running]"));
 }
+
+#[test]
+fn a_failed_update_holds_up_a_siblings_repair_only_while_it_is_itself_being_replaced() {
+    let mut failed = updating();
+    failed.label_node(json!({ UPDATE_RESULT: "failed" }));
+    failed.run(30);
+    let sibling = with(&failed.machine, json!({ "metadata": { "name": "sibling" } }));
+    let leaving = with(&sibling, json!({ "metadata": { "deletionTimestamp": at(40) } }));
+    for (sibling, phase) in [(sibling, Phase::Failed), (leaving, Phase::Unknown)] {
+        let mut rig = Rig { siblings: vec![sibling], ..Rig::running() };
+        rig.set_ready("Unknown", 100);
+        rig.run(100);
+        rig.run(700);
+        assert_eq!(*rig.machine.phase(), phase);
+    }
+}
+
+#[test]
+fn a_preserved_machine_recovers_when_its_failed_update_is_made_good() {
+    let mut rig = updating();
+    rig.edit(json!({ "metadata": { "annotations": { annotation::PRESERVE: "when-failed" } } }));
+    rig.label_node(json!({ UPDATE_RESULT: "failed" }));
+    rig.run(30);
+    rig.run(630);
+    assert_eq!(*rig.machine.phase(), Phase::Failed);
+    rig.label_node(json!({ UPDATE_RESULT: "successful" }));
+    rig.run(700);
+    assert_eq!((rig.machine.phase(), rig.said("InPlaceUpdate").0), (&Phase::Running, "UpdateSuccessful"));
+}
+
+#[test]
+fn a_failed_update_outlives_a_restore_without_status() {
+    let mut rig = updating();
+    rig.label_node(json!({ UPDATE_RESULT: "failed" }));
+    rig.run(30);
+    rig.edit(json!({ "status": null }));
+    rig.restart(40);
+    rig.run(40);
+    assert_eq!(*rig.machine.phase(), Phase::InPlaceUpdateFailed);
+}
+
+#[test]
+fn an_address_that_only_the_create_told_of_reaches_the_status() {
+    let mut rig = Rig { fault: Some((Call::Initialize, TroubleKind::NoAnswer)), ..Rig::new() };
+    rig.settings.has_target = false;
+    rig.run(0);
+    let (bare, address) = (rig.memory.vm().unwrap().clone(), json!({ "type": "InternalIP", "address": "10.0.0.1" }));
+    let created = Vm { addresses: vec![crate::fixtures::parse(address.clone())], ..bare.clone() };
+    rig.memory.learn(Call::Create, Finding::Present(created), at(1));
+    rig.memory.learn(Call::Initialize, Finding::Present(bare), at(1));
+    rig.run(1);
+    assert_eq!(json!(rig.machine.status.addresses), json!([{ "type": "Hostname", "address": "n" }, address]));
+}
