@@ -146,7 +146,16 @@ impl Aws {
                 Err(failure) => Err(failure.of_change()),
             }
         };
-        self.lag.wait_for(&format!("the launch of instance {id}"), ask).await
+        let refusal = match self.lag.wait_for(&format!("the launch of instance {id}"), ask).await {
+            Err(error) if *error.code() != ErrorCode::Unavailable => error,
+            outcome => return outcome,
+        };
+        // An instance that is gone can be refused too: a policy that goes by tags, for one, no longer covers it.
+        match instance::with_id(ec2, id).await {
+            Ok(Some(instance)) if instance.state == State::Terminated => Ok(()),
+            Ok(None) if !may_be_hidden => Ok(()),
+            _ => Err(refusal),
+        }
     }
 }
 

@@ -68,6 +68,9 @@ async fn after_a_restart_calls_about_a_young_machine_wait_for_ec2_to_catch_up() 
     let script = Script::start([unknown(DESCRIBE), described(&[]), shown, unknown(TERMINATE), terminated()]).await;
     assert_eq!(script.provider().get_machine_status(&request).await, Ok(vm("i-1")));
     script.provider().delete_machine(&request).await.unwrap();
+
+    let script = Script::start([Step::error(TERMINATE, 403, "UnauthorizedOperation"), unknown(DESCRIBE)]).await;
+    assert_eq!(code(script.provider().delete_machine(&request).await), Err(ErrorCode::PermissionDenied));
 }
 
 #[tokio::test]
@@ -108,10 +111,17 @@ async fn a_delete_by_name_terminates_the_matches_on_every_page_and_nothing_else(
 }
 
 #[tokio::test]
-async fn deleting_what_is_long_gone_works_and_a_refusal_does_not() {
-    let script = Script::start([unknown(TERMINATE), Step::error(TERMINATE, 400, "OperationNotPermitted")]).await;
-    script.provider().delete_machine(&by_id()).await.unwrap();
-    assert_eq!(code(script.provider().delete_machine(&by_id()).await), Err(ErrorCode::FailedPrecondition));
+async fn a_refused_deletion_is_an_error_unless_the_instance_is_seen_to_be_gone() {
+    let refused = |then| vec![Step::error(TERMINATE, 403, "UnauthorizedOperation"), then];
+    for (steps, want) in [
+        (vec![unknown(TERMINATE)], Ok(())),
+        (refused(unknown(DESCRIBE)), Ok(())),
+        (refused(described(&[bare("i-1", "terminated")])), Ok(())),
+        (refused(described(&[ours("i-1", "stopped")])), Err(ErrorCode::PermissionDenied)),
+        (refused(Step::error(DESCRIBE, 401, "AuthFailure")), Err(ErrorCode::PermissionDenied)),
+    ] {
+        assert_eq!(code(Script::start(steps).await.provider().delete_machine(&by_id()).await).map(drop), want);
+    }
 }
 
 #[tokio::test]
