@@ -50,6 +50,7 @@ lint-aws: ## Check the AWS provider's formatting, clippy and dependencies
 audit: ## Check the dependencies against RustSec's advisories, which needs the network
 	hack/tools.sh cargo-deny
 	.tools/bin/cargo-deny --locked check advisories
+	.tools/bin/cargo-deny $(AWS) --locked check --config deny.toml advisories
 
 test: tools ## Run the unit tests, and the integration tests on a real control plane
 	cargo test $(WORKSPACE)

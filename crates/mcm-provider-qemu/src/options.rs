@@ -27,7 +27,7 @@ pub struct Options {
     #[arg(long = "qemu-api-server", value_name = "HOST:PORT")]
     pub api_server: Option<String>,
     /// Let guests reach all that this host can, including its loopback ports
-    #[arg(long = "qemu-open-network", default_value = "false")]
+    #[arg(long = "qemu-open-network")]
     pub open_network: bool,
     /// How many VMs of the namespace may run at a time
     #[arg(long = "qemu-max-vms", default_value_t = 10, value_name = "NUMBER")]

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     cluster::{Kind, Object},
     time::{secs, stamp},
-    wire::Side,
+    wire::{Mishap, Side},
     world::World,
 };
 
@@ -35,6 +35,8 @@ pub(crate) enum Act {
     /// Every node is cut off.
     Outage(Duration),
     Crash,
+    /// This befalls the next create of a VM.
+    Jinx(Mishap),
     Away(Side, Duration),
     Lag(Kind, Duration),
     SkipEvents(Kind, usize),
@@ -84,6 +86,7 @@ impl World {
             }
             Act::Outage(length) => self.vms.iter_mut().for_each(|vm| vm.silence = Some((now, now + length))),
             Act::Crash => self.crash(),
+            Act::Jinx(mishap) => self.conditions.jinx = Some(mishap),
             Act::Away(side, length) => {
                 self.conditions.absences.push((side, now, now + length));
                 self.cloud_over(length);

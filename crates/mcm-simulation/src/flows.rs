@@ -10,7 +10,7 @@ use crate::{
     act::{Act, Deed},
     plan::{in_place, rolling},
     time::secs,
-    wire::Weather,
+    wire::{Mishap, Weather},
 };
 
 /// One thing that the controller does, from start to end.
@@ -64,12 +64,9 @@ impl Sabotage {
         let pool = |replicas, acts: &[(Act, u64)]| {
             scene(replicas, rolling(1, 0), acts.iter().map(|(act, pause)| (act.clone(), secs(*pause))))
         };
-        let stormy = |mut plan: Plan| {
-            plan.weather.mishap = 0.3;
-            plan
-        };
         match self {
-            Self::DoesNotSettle | Self::QuotesSecrets => stormy(pool(0, &[(Act::Scale(8), 200)])),
+            Self::DoesNotSettle => pool(0, &[(Act::Jinx(Mishap::LostReply), 0), (Act::Scale(1), 0)]),
+            Self::QuotesSecrets => pool(0, &[(Act::Jinx(Mishap::Refused), 0), (Act::Scale(1), 0)]),
             Self::TrustsTheDelete => Plan { web_pods: 0, ..pool(0, &[(Act::Scale(1), 1), (Act::Scale(0), 0)]) },
             Self::ForcesPods | Self::KeepsFinalizers => Flow::Delete.plan(),
             Self::CountsRefusals | Self::SaysNothing => {

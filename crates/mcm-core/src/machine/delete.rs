@@ -44,6 +44,10 @@ pub(super) fn next(seen: &Seen) -> Next {
         // A record from before the deletion is that of another drain.
         return evacuate::forget(seen).unwrap_or_else(|| Next::Become(Phase::Terminating, draining(seen, Vec::new())));
     }
+    // The call may yet make a token and a VM, after we have found none.
+    if let Some((Call::Create, since)) = seen.memory.in_flight {
+        return seen.await_call(Call::Create, since);
+    }
     let can_see = seen.sight.lost_at().is_none();
     if let Some(action) = create::remove_token(seen).filter(|_| can_see && seen.setback(Chore::Token).is_none()) {
         return Next::Do(action);

@@ -84,7 +84,9 @@ enum Outage {
 /// healthy or gone, so that the hold cannot begin again before the pool has recovered.
 fn outage(seen: &Seen, pool: &Pool) -> Outage {
     let members = || pool.machines.iter().filter(|member| !member.is_deleting());
-    let unhealthy = || members().filter(|member| *member.phase() == Phase::Unknown);
+    // A Machine that becomes unreadable must not end the hold for the others.
+    let may_be_ill = |member: &Machine| *member.phase() == Phase::Unknown || unreadable::problem(member).is_some();
+    let unhealthy = || members().filter(|member| may_be_ill(member));
     let (affected, all) = (unhealthy().count(), members().count());
     let own = noted(seen.machine, OUTAGE_SINCE);
     let ends = |since| after(since, seen.settings.outage_hold);

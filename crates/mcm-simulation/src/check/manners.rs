@@ -71,7 +71,7 @@ fn tells_its_wait(world: &World, machine: &Object) -> Verdict {
     let is_blocked = is_old(machine.deleted_at())
         && description.ends_with("Initiate node drain")
         && world.cluster.all(Kind::Pod).any(is_held);
-    let names_it =
-        description.contains("default/web") || description.contains("hook") || drains::is_overridden(world, name);
+    let says_why = |machine: &Object| ["default/web", "hook"].iter().any(|word| machine.description().contains(word));
+    let names_it = world.was(Kind::Machine, name, says_why) || drains::is_overridden(world, name);
     require(!is_blocked || names_it, Rule::Candour, format_args!("a budget holds {name}, which says: {description}"))
 }

@@ -20,7 +20,8 @@ impl Wire {
         self.travel(|weather| weather.api_latency).await;
         let mishap = {
             let world = &mut *self.world.lock();
-            world.draw_mishap().or(world.running_vm(name).filter(|vm| vm.hangs).map(|_| Mishap::Hung))
+            let jinx = world.conditions.jinx.take_if(|_| verb == "Create");
+            world.draw_mishap().or(jinx).or(world.running_vm(name).filter(|vm| vm.hangs).map(|_| Mishap::Hung))
         };
         let step = self.step(|world| {
             let answer = match mishap {

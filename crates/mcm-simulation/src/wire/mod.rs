@@ -62,6 +62,8 @@ pub(crate) struct Conditions {
     pub compacted: usize,
     /// Until when the controller may not know the truth, through no fault of its own.
     pub murky_until: Time,
+    /// What befalls the next create of a VM.
+    pub jinx: Option<Mishap>,
     pub crash: Option<Crash>,
     /// How many writes and provider calls were made since the count began.
     pub steps: usize,

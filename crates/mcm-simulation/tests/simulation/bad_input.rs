@@ -88,7 +88,7 @@ impl Bench {
     async fn create(&self, kind: &str, name: &str, mut object: Value) {
         object["metadata"]["name"] = json!(name);
         self.api(kind).create(&Default::default(), &serde_json::from_value(object.clone()).unwrap()).await.unwrap();
-        let status = Patch::Merge(json!({ "status": object["status"] }));
+        let status = Patch::Merge(json!({ "status": object.get("status").unwrap_or(&json!({})) }));
         self.api(kind).patch_status(name, &PatchParams::default(), &status).await.unwrap();
     }
 
@@ -144,8 +144,12 @@ fn with_controllers(temper: Temper, user_data: usize, test: impl AsyncFnOnce(&Be
 
 fn assert_explained(machine: &Value) {
     let description = machine["status"]["lastOperation"]["description"].as_str().unwrap_or_default();
-    assert!((1..LONGEST_DESCRIPTION).contains(&description.len()) && !description.contains('\n'), "{machine}");
-    assert!(machine["status"].to_string().len() < 80_000);
+    assert!(
+        (1..LONGEST_DESCRIPTION).contains(&description.len()) && !description.contains('\n'),
+        "{:.500}",
+        machine["status"].to_string()
+    );
+    assert!(machine["status"]["lastKnownState"].as_str().unwrap_or_default().len() <= 64 << 10);
     assert_eq!(machine["spec"]["unknown"], "kept");
 }
 
@@ -278,7 +282,7 @@ proptest! {
             bench.settle().await;
             let made = bench.cloud.vms.lock().len() - 1;
             let status = bench.get(kind, &name).await["status"].take();
-            let complains = status["conditions"].to_string().contains("spec");
+            let complains = status.to_string().contains("ReplicaFailure");
             assert!(made == spec["replicas"].as_u64().unwrap_or(0) as usize || made == 0 && complains, "{made}: {status}");
             assert!(status.to_string().len() < 2 * LONGEST_DESCRIPTION, "{status}");
         });

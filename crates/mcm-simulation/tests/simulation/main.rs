@@ -1,5 +1,7 @@
 //! The fixed part of the simulation, and the tests of the simulation itself.
 
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
+
 mod bad_input;
 mod crash_points;
 mod parity;

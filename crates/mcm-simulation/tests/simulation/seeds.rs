@@ -13,8 +13,14 @@ fn the_first_seeds_break_no_rule() {
 
 #[test]
 fn seeds_that_found_a_bug_break_no_rule() {
-    let rollout_taint_outlived_a_crash_and_a_rollback = [998, 1112];
-    in_parallel(&rollout_taint_outlived_a_crash_and_a_rollback, |seed| check(*seed));
+    let found = [
+        (998, "a rollout's taint outlived a crash and a rollback"),
+        (7389, "a Machine that became unreadable ended the hold of an outage"),
+        (2864, "a token was made after its Machine's deletion had removed it"),
+    ];
+    in_parallel(&found, |(seed, bug)| {
+        drop(assert_sound(&format!("seed {seed}, in which {bug},"), &Plan::random(*seed)))
+    });
 }
 
 #[test]

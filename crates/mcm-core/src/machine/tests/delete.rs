@@ -177,3 +177,14 @@ fn a_machine_that_lost_its_node_label_is_drained_without_asking_the_provider() {
     rig.restart(100);
     assert!(rig.run(100).contains("EvictPods"));
 }
+
+#[test]
+fn the_token_goes_only_after_a_create_in_flight_has_ended() {
+    let mut rig = Rig { fault: Some((Call::Create, TroubleKind::Passing)), ..Rig::new() };
+    rig.run(0);
+    rig.memory.begin(Call::Create, at(5));
+    rig.delete(6);
+    assert!(!rig.run(6).contains("RemoveToken"));
+    rig.memory.learn(Call::Create, Finding::Absent, at(7));
+    assert!(rig.run(7).contains("RemoveToken"));
+}

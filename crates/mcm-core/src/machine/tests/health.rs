@@ -155,3 +155,10 @@ fn an_unknown_phase_is_reported_and_left_alone() {
     rig.edit(json!({ "status": { "currentStatus": { "phase": "FromTheFuture" } } }));
     assert_eq!([rig.run(10), rig.run(9000)], ["[FromTheFuture]", ""]);
 }
+
+#[test]
+fn a_sibling_that_cannot_be_read_counts_toward_an_outage() {
+    let unreadable = crate::unreadable::stand_in(sibling("b", "Unknown").metadata, "bad");
+    let mut rig = Rig { siblings: vec![sibling("a", "Unknown"), unreadable], ..sick() };
+    assert_eq!(fails_at(&mut rig, 100), Some(3700));
+}
