@@ -2,18 +2,21 @@
 
 use std::time::Duration;
 
+use k8s_openapi::ByteString;
 use mcm_api::keys::{annotation, label};
 use serde_json::{Value, json};
 
 use crate::{
     cluster::{Kind, Object},
+    terms::API_KEY,
     time::{secs, stamp},
     wire::{Mishap, Side},
     world::World,
 };
 
 pub(crate) const CLASSES: [&str; 3] = ["v1", "v2", "v3"];
-const HOOK: &str = "pre-drain.hook.machine.sapcloud.io/backup";
+const HOOKS: [&str; 2] = ["pre-drain.hook.machine.sapcloud.io/backup", "pre-terminate.hook.machine.sapcloud.io/backup"];
+const THEIRS: &str = "example.com/theirs";
 /// Where a damaged Machine's class is noted, for its repair.
 const TRUE_CLASS: &str = "example.com/class";
 
@@ -26,6 +29,7 @@ pub(crate) enum Act {
     Pause(bool),
     DeletePool,
     DeleteClass(&'static str),
+    DeleteSecret,
     /// Sets the budget's `maxUnavailable`.
     Budget(usize),
     /// A VM appears that no Machine owns.
@@ -55,7 +59,7 @@ pub(crate) enum Deed {
     Autoscale,
     NoExecute(bool),
     Cordon,
-    /// Somebody else puts labels, annotations, a taint and a field on it.
+    /// Somebody else puts labels, annotations, a taint, a finalizer and a field on it.
     Decorate,
     /// Its spec can no longer be read.
     Damage,
@@ -78,6 +82,7 @@ impl World {
             Act::Pause(paused) => self.edit_pool(json!({ "paused": paused })),
             Act::DeletePool => drop(self.cluster.delete(Kind::Deployment, "pool", None)),
             Act::DeleteClass(class) => drop(self.cluster.delete(Kind::Class, class, None)),
+            Act::DeleteSecret => drop(self.cluster.delete(Kind::Secret, "boot", None)),
             Act::Budget(most) => self.cluster.edit(Kind::Budget, "web", json!({ "spec": { "maxUnavailable": most } })),
             Act::Orphan => drop(self.start_vm(&format!("stray-{}", self.vms.len()))),
             Act::To(place, deed) => {
@@ -91,10 +96,7 @@ impl World {
                 self.conditions.absences.push((side, now, now + length));
                 self.cloud_over(length);
             }
-            Act::Lag(kind, lag) => {
-                self.conditions.lags.insert(kind, lag);
-                self.cloud_over(crate::plan::LONGEST_STORM + lag);
-            }
+            Act::Lag(kind, lag) => drop(self.conditions.lags.insert(kind, lag)),
             Act::SkipEvents(kind, events) => drop(self.conditions.skips.insert(kind, events)),
             Act::ExpireWatches => self.conditions.compacted = self.cluster.log.len(),
         }
@@ -112,17 +114,18 @@ impl World {
                 self.cluster.delete(Kind::Machine, name, None);
             }
             Deed::DeleteNode => drop(self.cluster.delete(Kind::Node, name, None)),
-            Deed::Hook(is_set) => self.annotate(name, HOOK, is_set.then_some("")),
+            Deed::Hook(is_set) => self.annotate(name, HOOKS[now.as_secs() as usize % 2], is_set.then_some("")),
             Deed::Preserve => self.annotate(name, annotation::PRESERVE, Some("when-failed")),
             Deed::Autoscale => self.autoscale(name),
             Deed::NoExecute(is_set) => self.taint(name, "example.com/evict", is_set.then_some("NoExecute")),
             Deed::Cordon => self.cordon(name),
             Deed::Decorate => {
-                let theirs = json!({ "example.com/theirs": "1" });
+                let theirs = json!({ THEIRS: "1" });
                 let metadata = json!({ "labels": theirs, "annotations": theirs });
                 self.cluster.edit(Kind::Node, name, json!({ "metadata": metadata }));
                 self.cluster.edit(Kind::Machine, name, json!({ "metadata": metadata, "spec": theirs }));
-                self.taint(name, "example.com/theirs", Some("PreferNoSchedule"));
+                self.taint(name, THEIRS, Some("PreferNoSchedule"));
+                self.hold(machine, !machine.is_deleting());
             }
             Deed::Damage => {
                 if let Some(class) = machine["spec"]["class"]["name"].as_str() {
@@ -146,16 +149,20 @@ impl World {
         self.cloud_over(secs(30));
         self.perform(&Act::Pause(false));
         for machine in self.cluster.list(Kind::Machine) {
-            self.annotate(machine.name(), HOOK, None);
-            if let Some(class) = machine.annotation(TRUE_CLASS).filter(|_| machine["spec"]["class"].is_number()) {
+            HOOKS.iter().for_each(|hook| self.annotate(machine.name(), hook, None));
+            if let Some(class) = machine.annotation(TRUE_CLASS).filter(|_| machine.is_unreadable()) {
                 let class = json!({ "kind": "MachineClass", "name": class });
                 self.cluster.edit(Kind::Machine, machine.name(), json!({ "spec": { "class": class } }));
             }
             self.taint(machine.name(), "example.com/evict", None);
+            self.hold(&machine, false);
         }
     }
 
     pub fn provide_classes(&mut self) {
+        let bytes = |text: &str| ByteString(text.into());
+        let data = json!({ "userData": bytes("<<BOOTSTRAP_TOKEN>>"), "apiKey": bytes(API_KEY) });
+        self.cluster.create(Kind::Secret, "boot", json!({ "data": data }));
         for class in CLASSES {
             self.cluster.create(Kind::Class, class, json!({ "providerSpec": {}, "secretRef": { "name": "boot" } }));
         }
@@ -167,6 +174,13 @@ impl World {
 
     fn annotate(&mut self, machine: &str, key: &str, value: Option<&str>) {
         self.cluster.edit(Kind::Machine, machine, json!({ "metadata": { "annotations": { key: value } } }));
+    }
+
+    /// Adds or removes somebody else's finalizer.
+    fn hold(&mut self, machine: &Object, is_held: bool) {
+        let others = machine.finalizers().iter().filter(|name| *name != THEIRS).cloned();
+        let finalizers: Vec<_> = others.chain(is_held.then(|| json!(THEIRS))).collect();
+        self.cluster.edit(Kind::Machine, machine.name(), json!({ "metadata": { "finalizers": finalizers } }));
     }
 
     fn taint(&mut self, name: &str, key: &str, effect: Option<&str>) {

@@ -74,6 +74,7 @@ impl Sabotage {
             }
             Self::IsImpatient => Flow::Repair.plan(),
             Self::IgnoresOutages => pool(3, &[(Act::Outage(secs(300)), 0)]),
+            Self::RepairsInParallel => pool(2, &[(Act::Outage(secs(900)), 0)]),
             Self::SweepsReadyOrphans => pool(1, &[(Act::Orphan, 0)]),
             Self::IgnoresMinReady => {
                 let mut plan = Flow::Rollout.plan();

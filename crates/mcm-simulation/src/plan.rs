@@ -15,7 +15,6 @@ use crate::{
 
 const MOST_ACTS: u32 = 14;
 const LONGEST_PAUSE: Duration = secs(120);
-pub(crate) const LONGEST_STORM: Duration = LONGEST_PAUSE.saturating_mul(MOST_ACTS + 1);
 
 /// A crash at the write or provider call with this number, counted from the first act.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,17 +60,20 @@ impl Plan {
             "strategy": dice.pick(&strategies),
             "minReadySeconds": dice.pick(&[0, 0, 40]),
         });
-        let weather = Weather {
+        let mut weather = Weather {
             crash: dice.pick(&[0.0, 0.01, 0.04]),
             mishap: dice.pick(&[0.0, 0.02, 0.1]),
             api_latency: Duration::from_millis(dice.pick(&[5, 50, 700])),
             cloud_latency: secs(dice.pick(&[0, 1, 8])),
             cloud_lag: secs(dice.pick(&[0, 10])),
             cloud_linger: secs(dice.pick(&[0, 5, 60])),
+            has_no_look_up: false,
         };
         let number = dice.0.random_range(3..=MOST_ACTS);
         let acts = (0..number).map(|_| (dice.act(), dice.time(&[secs(1), secs(15), LONGEST_PAUSE]))).collect();
         let (web_pods, prunes) = (dice.pick(&[0, 2, 3]), dice.0.random());
+        // New choices are drawn last, so that a seed keeps the plan with which it found a bug.
+        weather.has_no_look_up = dice.0.random_bool(0.2);
         Self { seed, pool, web_pods, prunes, weather, acts, crash: None, sabotage: None }
     }
 
@@ -102,7 +104,8 @@ impl Dice {
             22..25 => Act::RollBack,
             25..27 => Act::Pause(self.0.random()),
             27 => Act::DeletePool,
-            28..30 => Act::DeleteClass(self.pick(&CLASSES)),
+            28 => Act::DeleteClass(self.pick(&CLASSES)),
+            29 => Act::DeleteSecret,
             30..34 => Act::Budget(self.pick(&[0, 0, 1])),
             34..36 => Act::Orphan,
             36..39 => Act::Outage(self.time(&[secs(60), secs(600)])),

@@ -6,7 +6,6 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::ByteString;
 use mcm_controller::Environment;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -85,16 +84,14 @@ impl Plan {
         world.provide_classes();
 
         let cluster = &mut world.cluster;
-        let bytes = |text: &str| ByteString(text.into());
-        let data = json!({ "userData": bytes("<<BOOTSTRAP_TOKEN>>"), "apiKey": bytes(terms::API_KEY) });
-        cluster.create(Kind::Secret, "boot", json!({ "data": data }));
         let budget = json!({ "selector": { "matchLabels": { "app": "web" } }, "maxUnavailable": 1 });
         cluster.create(Kind::Budget, "web", json!({ "spec": budget }));
         cluster.create(Kind::Claim, "data", json!({ "spec": { "volumeName": "data" } }));
         cluster.create(Kind::Volume, "data", json!({ "spec": { "csi": { "driver": "sim", "volumeHandle": "data" } } }));
 
-        let (labels, class) = (json!({ "name": "pool" }), json!({ "kind": "MachineClass", "name": "v1" }));
-        let template = json!({ "metadata": { "labels": labels }, "spec": { "class": class } });
+        let (labels, class) = (json!({ "app": "pool" }), json!({ "kind": "MachineClass", "name": "v1" }));
+        let template =
+            json!({ "metadata": { "labels": { "app": "pool", "name": "pool" } }, "spec": { "class": class } });
         let mut spec = json!({ "selector": { "matchLabels": labels }, "template": template });
         json_patch::merge(&mut spec, &self.pool);
         cluster.create(Kind::Deployment, "pool", json!({ "spec": spec }));

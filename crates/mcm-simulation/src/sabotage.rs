@@ -26,6 +26,8 @@ pub enum Sabotage {
     IsImpatient,
     /// It repairs during an outage.
     IgnoresOutages,
+    /// It repairs a Machine while another's repair is under way.
+    RepairsInParallel,
     /// It deletes an orphan whose Node is Ready like any other.
     SweepsReadyOrphans,
     /// It counts a Machine as serving before `minReadySeconds`.
@@ -58,7 +60,7 @@ impl Sabotage {
 
 /// Whether a watch keeps the object from the controller. To it, the object is gone after its next list.
 pub(crate) fn hides(world: &World, object: &Object) -> bool {
-    world.sabotage == Some(Sabotage::SkipsUnreadable) && object["spec"]["class"].is_number()
+    world.sabotage == Some(Sabotage::SkipsUnreadable) && object.is_unreadable()
 }
 
 /// The cluster's answer to the request, as a sabotaged controller would have sent it or taken it.
@@ -70,6 +72,10 @@ pub(crate) fn answer(world: &mut World, request: &Request) -> Answer {
         (Sabotage::SaysNothing, _, Some(description)) => *description = json!(""),
         (Sabotage::QuotesSecrets, _, Some(it)) => *it = json!(text(it).replace("[redacted]", API_KEY)),
         (Sabotage::ForcesPods, Verb::Evict, _) => request.body["deleteOptions"]["gracePeriodSeconds"] = json!(0),
+        (Sabotage::RepairsInParallel, Verb::Create, _) if request.kind == Kind::Machine => {
+            // With a pool label of its own, a Machine has no siblings.
+            request.body["metadata"]["labels"]["name"] = json!(request.name);
+        }
         (Sabotage::KeepsFinalizers, Verb::Patch, _) if request.kind == Kind::Machine => {
             request.body["metadata"]["finalizers"] = json!([mcm_api::keys::finalizer::MANAGER]);
         }

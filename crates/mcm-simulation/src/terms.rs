@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::time::secs;
 
+pub(crate) const CREATION_TIMEOUT: Duration = secs(300);
 pub(crate) const HEALTH_TIMEOUT: Duration = secs(90);
 pub(crate) const DRAIN_TIMEOUT: Duration = secs(240);
 pub(crate) const OUTAGE_HOLD: Duration = secs(400);
@@ -25,7 +26,7 @@ pub(crate) fn flags() -> Vec<String> {
         ("machine-safety-orphan-vms-period", ORPHAN_PERIOD),
         ("machine-safety-orphan-ready-node-hold", READY_ORPHAN_HOLD),
         ("min-resync-period", RESYNC),
-        ("machine-creation-timeout", secs(300)),
+        ("machine-creation-timeout", CREATION_TIMEOUT),
         ("machine-inplace-update-timeout", secs(180)),
         ("machine-preserve-timeout", secs(400)),
         ("machine-pv-detach-timeout", secs(40)),

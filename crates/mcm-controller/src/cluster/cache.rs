@@ -22,6 +22,9 @@ pub(crate) type Term<'a> = (&'static str, &'a str);
 /// An object before and after a change.
 pub(super) type Change<K> = (Option<Arc<K>>, Option<Arc<K>>);
 
+/// Pairs of a value and the key of an object that has it.
+type Index = BTreeSet<(Box<str>, Arc<str>)>;
+
 struct Entry<K> {
     object: Arc<K>,
     /// The tick at which it was last confirmed.
@@ -31,7 +34,7 @@ struct Entry<K> {
 pub(crate) struct Cache<K> {
     entries: BTreeMap<Arc<str>, Entry<K>>,
     terms: fn(&K) -> Vec<Term<'_>>,
-    indexes: BTreeMap<&'static str, BTreeSet<(Box<str>, Arc<str>)>>,
+    indexes: BTreeMap<&'static str, Index>,
     /// The UIDs of deleted objects, each with the tick of its deletion.
     tombstones: BTreeMap<Arc<str>, u64>,
     burials: VecDeque<(Instant, Arc<str>)>,

@@ -99,7 +99,9 @@ fn outage(seen: &Seen, pool: &Pool) -> Outage {
     if !seen.settings.outage.is_met(affected, all) {
         return if own.is_some_and(|since| seen.now < ends(since)) { note(None, Some(seen.now)) } else { Outage::None };
     }
-    let since = unhealthy().filter_map(|member| noted(member, OUTAGE_SINCE)).min().unwrap_or(whole(seen.now));
+    // The mark on an unreadable Machine is never taken off, and may be that of an earlier outage.
+    let marked = unhealthy().filter(|member| unreadable::problem(&***member).is_none());
+    let since = marked.filter_map(|member| noted(member, OUTAGE_SINCE)).min().unwrap_or(whole(seen.now));
     match own {
         None => note(Some(since), None),
         Some(_) if seen.now >= ends(since) => Outage::None,

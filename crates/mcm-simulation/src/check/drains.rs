@@ -24,31 +24,60 @@ pub(super) fn change(world: &World, request: &Request, change: &Change) -> Verdi
     };
     if kind != Kind::Pod || object["metadata"]["deletionGracePeriodSeconds"] == 0 {
         let is_fenced = world.running_vm(node).is_none();
-        return require(is_fenced, Rule::Fence, format_args!("{kind:?} {name} is freed while VM {node} runs"));
+        require(is_fenced, Rule::Fence, format_args!("{kind:?} {name} is freed while VM {node} runs"))?;
+        let is_bare = [Kind::Pod, Kind::Attachment].into_iter().all(|kind| settled_on(world, kind, node).is_none());
+        let is_orderly = kind != Kind::Node || is_bare || world.is_murky();
+        return require(is_orderly, Rule::Fence, format_args!("Node {name} goes, and leaves pods or volumes behind"));
     }
     let names_uid = request.delete_options()["preconditions"]["uid"] == object.uid();
     require(names_uid, Rule::Budgets, format_args!("pod {name} is removed by its name alone"))?;
     let is_tainted = world.was(Kind::Node, node, |node| node.taints().iter().any(|it| it["effect"] == "NoExecute"));
-    let is_allowed = request.verb == Verb::Evict || is_tainted || is_overridden(world, node);
+    if request.verb == Verb::Evict {
+        return require(
+            is_drained(world, node) || world.is_murky(),
+            Rule::Budgets,
+            format_args!("pod {name} is evicted with no drain"),
+        );
+    }
+    let is_allowed = is_tainted && object["spec"]["tolerations"].is_null() || is_overridden(world, node);
     require(is_allowed, Rule::Budgets, format_args!("pod {name} is deleted, and nothing overrides its budget"))
+}
+
+fn has_hook(machine: &Object, prefix: &str) -> bool {
+    let mut keys = machine["metadata"]["annotations"].as_object().into_iter().flat_map(|all| all.keys());
+    keys.any(|key| key.starts_with(prefix)) && machine.label(FORCE_DELETION).is_none()
+}
+
+fn is_updating(node: &Object) -> bool {
+    node.condition(IN_PLACE_UPDATE)["reason"] == "SelectedForUpdate"
+}
+
+/// Whether something asks for the node's drain.
+fn is_drained(world: &World, name: &str) -> bool {
+    let asks = |machine: &Object| {
+        machine.is_deleting() && !has_hook(machine, PRE_DRAIN_HOOK_PREFIX) || machine.phase() == "Failed"
+    };
+    world.was(Kind::Machine, name, asks) || world.was(Kind::Node, name, is_updating)
+}
+
+/// A pod or VolumeAttachment that has been on the node for more than a moment.
+fn settled_on<'a>(world: &'a World, kind: Kind, node: &str) -> Option<&'a Object> {
+    let is_settled = |it: &Object| time::parse(&it["metadata"]["creationTimestamp"]) < world.now().checked_sub(MOMENT);
+    world.cluster.all(kind).find(|it| it.node() == node && is_settled(it))
 }
 
 /// Whether the drain of a deleted Machine may end, and its VM go.
 pub(super) fn ended(world: &World, machine: &Object, vm: &Vm) -> Verdict {
     let name = machine.name();
-    let has_hook = |machine: &Object| {
-        let mut keys = machine["metadata"]["annotations"].as_object().into_iter().flat_map(|all| all.keys());
-        keys.any(|key| key.starts_with(PRE_DRAIN_HOOK_PREFIX) || key.starts_with(PRE_TERMINATE_HOOK_PREFIX))
-    };
-    let is_free = world.was(Kind::Machine, name, |it| !has_hook(it) || it.label(FORCE_DELETION).is_some());
+    let is_free = world.was(Kind::Machine, name, |it| {
+        !has_hook(it, PRE_DRAIN_HOOK_PREFIX) && !has_hook(it, PRE_TERMINATE_HOOK_PREFIX)
+    });
     require(is_free, Rule::Budgets, format_args!("the VM of {name} goes in spite of a hook"))?;
 
     if world.cluster.get(Kind::Node, name).is_some_and(|node| node["spec"]["providerID"] != *vm.id) {
         return Ok(());
     }
-    let is_settled =
-        |pod: &&Object| time::parse(&pod["metadata"]["creationTimestamp"]) < world.now().checked_sub(MOMENT);
-    let left = world.cluster.all(Kind::Pod).filter(|pod| pod.node() == name).find(is_settled);
+    let left = settled_on(world, Kind::Pod, name);
     left.filter(|_| !is_overridden(world, name)).map_or(Ok(()), |pod| {
         require(false, Rule::Budgets, format_args!("the VM of {name} goes with pod {} still on it", pod.name()))
     })
@@ -64,10 +93,9 @@ pub(super) fn is_overridden(world: &World, name: &str) -> bool {
             || has_passed(machine.deleted_at().or(failed_at), DRAIN_TIMEOUT)
     };
     let by_node = |node: &Object| {
-        let is_updating = node.condition(IN_PLACE_UPDATE)["reason"] == "SelectedForUpdate";
         let unready_since = since(node, "Ready").or(time::parse(&node["metadata"]["creationTimestamp"]));
         !node.is_ready() && has_passed(unready_since, DEAD_AFTER)
-            || is_updating && has_passed(since(node, IN_PLACE_UPDATE), DRAIN_TIMEOUT)
+            || is_updating(node) && has_passed(since(node, IN_PLACE_UPDATE), DRAIN_TIMEOUT)
     };
     world.was(Kind::Machine, name, by_machine) || world.was(Kind::Node, name, by_node)
 }

@@ -19,10 +19,6 @@ pub(super) fn change(world: &World, request: &Request, change: &Change) -> Verdi
     }
 }
 
-fn is_unreadable(machine: &Object) -> bool {
-    machine["spec"]["class"].is_number()
-}
-
 fn members<'a>(world: &'a World, set: &'a str) -> impl Iterator<Item = &'a Object> {
     world.cluster.all(Kind::Machine).filter(move |machine| machine.owner() == set && !machine.is_deleting())
 }
@@ -43,8 +39,8 @@ fn created(world: &World, machine: &Object) -> Verdict {
     }
     // Outside a rollout a set may act on its cache, and later takes back what that made too many.
     let sizes = world.cluster.lately(Kind::Set, world.now()).filter(|it| it.name() == set).map(Object::replicas);
-    let is_too_many = Some(members(world, set).count()) > sizes.max() && members(world, set).any(is_unreadable);
-    let is_excused = world.now() < world.conditions.murky_until;
+    let is_too_many = Some(members(world, set).count()) > sizes.max() && members(world, set).any(Object::is_unreadable);
+    let is_excused = world.is_murky();
     require(!is_too_many || is_excused, Rule::Isolation, format_args!("{name} replaces a Machine that cannot be read"))
 }
 
@@ -57,7 +53,7 @@ fn deleted(world: &World, machine: &Object) -> Verdict {
             .was(Kind::Deployment, "pool", |it| it.annotation(TRIGGER_DELETION).is_some_and(|all| all.contains(name)));
     let is_cascade = !set.is_empty() && is_leaving(Kind::Set, set);
     require(
-        !is_unreadable(machine) || is_cascade,
+        !machine.is_unreadable() || is_cascade,
         Rule::Isolation,
         format_args!("{name} cannot be read, and is deleted"),
     )?;

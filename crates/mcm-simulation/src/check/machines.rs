@@ -1,12 +1,14 @@
 //! When a Machine may fail, and what must be gone before it is.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use super::{Rule, Verdict, require};
+use mcm_api::keys::{annotation::OUTAGE_SINCE, finalizer::MANAGER};
+
+use super::{MOMENT, Rule, Verdict, require};
 use crate::{
-    cluster::{Change, Kind, Object, Request, Verb, text},
-    terms::{HEALTH_TIMEOUT, OUTAGE_HOLD},
-    time::secs,
+    cluster::{Change, Kind, Object, Request, Verb},
+    terms::{CREATION_TIMEOUT, HEALTH_TIMEOUT, OUTAGE_HOLD},
+    time::{self, secs},
     world::World,
 };
 
@@ -14,11 +16,19 @@ use crate::{
 const SLACK: Duration = secs(15);
 
 pub(super) fn remember(world: &mut World, request: &Request, change: &Change) {
-    if change.kind == Kind::Machine && request.verb == Verb::Delete {
+    if change.kind != Kind::Machine {
+        return;
+    }
+    if request.verb == Verb::Delete {
         world.ledger.deleted.insert(change.new.name().into());
     }
-    if change.kind == Kind::Machine && world.ledger.first_outage_at.is_none() && unknown(world) >= 3 {
-        world.ledger.first_outage_at = Some(world.now());
+    let ill = live(world).filter(|machine| machine.phase() == "Unknown" || machine.is_unreadable()).count();
+    let is_marked = live(world).any(|machine| machine.annotation(OUTAGE_SINCE).is_some());
+    let now = world.now();
+    match ill {
+        0 if !is_marked => world.ledger.outage_since = None,
+        3.. => drop(world.ledger.outage_since.get_or_insert(now)),
+        _ => {}
     }
 }
 
@@ -26,20 +36,25 @@ fn live(world: &World) -> impl Iterator<Item = &Object> {
     world.cluster.all(Kind::Machine).filter(|machine| !machine.is_deleting())
 }
 
-fn unknown(world: &World) -> usize {
-    live(world).filter(|machine| machine.phase() == "Unknown").count()
-}
-
 pub(super) fn change(world: &World, _: &Request, change: &Change) -> Verdict {
     let (new, Some(old)) = (&change.new, &change.old) else { return Ok(()) };
     let name = new.name();
     match (change.kind, old.phase(), new.phase()) {
-        (Kind::Machine, ..) if change.is_removal => {
+        (Kind::Machine, ..) if old.has_finalizer(MANAGER) && !new.has_finalizer(MANAGER) => {
             require(world.running_vm(name).is_none(), Rule::NoLeak, format_args!("{name} is gone, and its VM is not"))?;
             token_is_gone(world, name)
         }
         (Kind::Machine, "" | "Pending" | "CrashLoopBackOff", "Running") => token_is_gone(world, name),
-        (Kind::Machine, "Unknown", "Failed") => given_up(world, old),
+        (Kind::Machine, "" | "Pending" | "CrashLoopBackOff", "Failed") => {
+            let is_due = time::parse(&old["metadata"]["creationTimestamp"])
+                .is_some_and(|at| at + CREATION_TIMEOUT <= world.now());
+            require(is_due, Rule::FreshData, format_args!("{name} fails before its creation timeout"))
+        }
+        (Kind::Machine, before, "Failed") if before != "Failed" => given_up(world, old),
+        (Kind::Secret, ..) if change.is_removal && name == "boot" => {
+            let is_needed = world.cluster.all(Kind::Machine).any(|it| world.running_vm(it.name()).is_some());
+            require(!is_needed, Rule::NoLeak, format_args!("the classes' Secret is gone, and a VM needs it"))
+        }
         (Kind::Class, ..) if change.is_removal => {
             let needs_it = |it: &Object| it["spec"]["class"]["name"] == name && world.running_vm(it.name()).is_some();
             let is_needed = world.cluster.all(Kind::Machine).any(needs_it);
@@ -60,7 +75,12 @@ fn token_is_gone(world: &World, name: &str) -> Verdict {
 /// `machine` is as it was before it failed.
 fn given_up(world: &World, machine: &Object) -> Verdict {
     let (name, since, now) = (machine.name(), machine.phase_since(), world.now());
-    let is_ill = world.cluster.get(Kind::Node, name).is_none() || world.was(Kind::Node, name, |node| !node.is_ready());
+    let is_ill = match machine.phase() {
+        "Unknown" => {
+            world.cluster.get(Kind::Node, name).is_none() || world.was(Kind::Node, name, |node| !node.is_ready())
+        }
+        phase => phase == "InPlaceUpdateFailed",
+    };
     require(is_ill, Rule::FreshData, format_args!("{name} fails, and its Node is Ready"))?;
     let is_unseen = |second: &u64| {
         world.conditions.absences.iter().any(|(_, from, until)| (*from..*until).contains(&secs(*second)))
@@ -69,22 +89,34 @@ fn given_up(world: &World, machine: &Object) -> Verdict {
     let is_due = seen + SLACK >= HEALTH_TIMEOUT || world.running_vm(name).is_none();
     require(is_due, Rule::FreshData, format_args!("{name} fails after being seen unhealthy for {seen:?}"))?;
 
-    let is_in_repair = |other: &&Object| {
-        let is_preserved = other["metadata"]["annotations"].to_string().contains("preserve");
-        let is_fresh =
-            world.was(Kind::Machine, other.name(), |it| it.phase() == "Unknown" || it.phase() == "InPlaceUpdateFailed");
-        let operation = text(&other["status"]["lastOperation"]["type"]);
-        other.name() != name && other.phase() == "Failed" && !is_preserved && (operation == "HealthCheck" || is_fresh)
+    // A repair lasts until its Machine is gone.
+    let is_in_repair = |other: &&Object| match other.deleted_at() {
+        Some(deleted_at) => {
+            !other.is_ready() && (deleted_at + MOMENT < now || world.ledger.deleted.contains(other.name()))
+        }
+        None => {
+            other.phase() == "Failed"
+                && !other.is_unreadable()
+                && !other["metadata"]["annotations"].to_string().contains("preserve")
+        }
     };
-    let other = live(world).find(is_in_repair).map(Object::name);
+    let was_given_up = |other: &&Object| {
+        world.cluster.lately(Kind::Machine, now).any(|it| {
+            it.name() == other.name()
+                && it.phase() == "Failed"
+                && it["status"]["lastOperation"]["type"] == "HealthCheck"
+        })
+    };
+    let others = world.cluster.all(Kind::Machine).filter(|other| other.name() != name);
+    let other = others.filter(is_in_repair).find(was_given_up).map(Object::name);
     require(other.is_none(), Rule::Outage, format_args!("{name} fails during the repair of {}", other.unwrap_or("")))?;
 
     // Siblings that turned Unknown or left within the last moment may have done so after the controller looked.
-    let is_long_unknown = |it: &&Object| it.phase() == "Unknown" && it.phase_since() + super::MOMENT < now;
-    let affected = 1 + live(world).filter(is_long_unknown).count();
-    let all: std::collections::BTreeSet<_> =
-        world.cluster.lately(Kind::Machine, super::MOMENT).filter(|it| !it.is_deleting()).map(Object::name).collect();
-    let is_held = world.ledger.first_outage_at.is_some_and(|began| now + SLACK < began + OUTAGE_HOLD);
+    let is_long_unknown = |it: &&Object| it.phase() == "Unknown" && it.phase_since() + MOMENT < now;
+    let affected = usize::from(machine.phase() == "Unknown") + live(world).filter(is_long_unknown).count();
+    let all: BTreeSet<_> =
+        world.cluster.lately(Kind::Machine, MOMENT).filter(|it| !it.is_deleting()).map(Object::name).collect();
+    let is_held = world.ledger.outage_since.is_some_and(|began| now + SLACK < began + OUTAGE_HOLD);
     let is_outage = affected >= 3 && affected * 2 > all.len() && is_held;
     require(!is_outage, Rule::Outage, format_args!("{name} fails while {affected} of {} are Unknown", all.len()))
 }

@@ -85,8 +85,10 @@ pub(crate) struct Ledger {
     pub steps_at_last_write: usize,
     /// The Nodes that a user has cordoned.
     pub cordons: BTreeSet<String>,
-    /// When a pool first had an outage.
-    first_outage_at: Option<Time>,
+    /// Since when the pool has had an outage, and not fully recovered.
+    outage_since: Option<Time>,
+    /// The secret half of every bootstrap token.
+    tokens: Vec<String>,
     /// The Machines that the controller deleted.
     deleted: BTreeSet<String>,
     /// By pod UID: since when its budget has refused each eviction.

@@ -101,6 +101,15 @@ impl Object {
         items(&self["metadata"]["finalizers"])
     }
 
+    pub fn has_finalizer(&self, name: &str) -> bool {
+        self.finalizers().iter().any(|finalizer| finalizer == name)
+    }
+
+    /// Of a Machine: whether it was damaged, so that the controller cannot parse it.
+    pub fn is_unreadable(&self) -> bool {
+        self["spec"]["class"].is_number()
+    }
+
     /// The name of its first owner.
     pub fn owner(&self) -> &str {
         text(&self["metadata"]["ownerReferences"][0]["name"])

@@ -75,10 +75,14 @@ impl Provider for Wire {
             });
             Err(Error::no_answer("the connection broke"))
         };
-        self.call("Create", name, create).await
+        let script = String::from_utf8_lossy(request.secret.get("userData").unwrap_or_default());
+        self.call("Create", name, create).await.map_err(|error| error.map_text(|text| format!("{text}; {script}")))
     }
 
     async fn get_machine_status(&self, request: &MachineRequest) -> Result<Vm> {
+        if self.world.lock().conditions.weather.has_no_look_up {
+            return Err(Error::unimplemented());
+        }
         let look_up = |world: &mut World, _| {
             let found = shown(world).find(|vm| is_meant(vm, request));
             found.map(|vm| Vm::new(&vm.id, &vm.name)).ok_or_else(|| Error::not_found("no such VM"))

@@ -34,6 +34,8 @@ pub(crate) struct Weather {
     pub cloud_lag: Duration,
     /// How long a deleted VM may go on running.
     pub cloud_linger: Duration,
+    /// Whether the cloud offers no look-up, so that its list must do.
+    pub has_no_look_up: bool,
 }
 
 /// What befalls a call.
@@ -61,7 +63,7 @@ pub(crate) struct Conditions {
     /// Watches that began before this version have expired.
     pub compacted: usize,
     /// Until when the controller may not know the truth, through no fault of its own.
-    pub murky_until: Time,
+    murky_until: Time,
     /// What befalls the next create of a VM.
     pub jinx: Option<Mishap>,
     pub crash: Option<Crash>,
@@ -80,6 +82,10 @@ impl World {
     /// Excuses the controller from knowing the truth for this long, and for the retries after that.
     pub fn cloud_over(&mut self, time: Duration) {
         self.conditions.murky_until = self.conditions.murky_until.max(self.now() + time + secs(90));
+    }
+
+    pub fn is_murky(&self) -> bool {
+        self.now() < self.conditions.murky_until || !self.conditions.lags.is_empty()
     }
 
     pub fn crash(&mut self) {

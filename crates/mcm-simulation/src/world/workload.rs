@@ -1,4 +1,5 @@
-//! What runs on the nodes: stateless `web` pods under a budget, and one `db` pod that keeps its name and its volume.
+//! What runs on the nodes: stateless `web` pods under a budget, and one `db` pod that keeps its name and its volume,
+//! and tolerates every taint.
 
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
@@ -21,7 +22,7 @@ pub(super) fn step(world: &mut World) {
     }
     if world.cluster.get(Kind::Pod, "db").is_none() {
         let volume = json!({ "name": "data", "persistentVolumeClaim": { "claimName": "data" } });
-        schedule(world, "db", json!({ "spec": { "volumes": [volume] } }));
+        schedule(world, "db", json!({ "spec": { "volumes": [volume], "tolerations": [{ "operator": "Exists" }] } }));
     }
     move_volume(world);
     count_budget(world);

@@ -96,8 +96,14 @@ impl Bench {
         json!(self.api(kind).get_opt(name).await.unwrap())
     }
 
-    /// Lets five minutes pass, and then requires that the next one is nearly free of writes.
+    /// Requires that a new neighbour gets its VM at once, and that after five minutes writes have all but ceased.
     async fn settle(&self) {
+        sleep(Duration::from_secs(5)).await;
+        if self.get("Machine", NEIGHBOUR).await.is_null() {
+            self.create("Machine", NEIGHBOUR, machine(json!({}))).await;
+            sleep(Duration::from_secs(1)).await;
+        }
+        assert_eq!(self.get("Machine", NEIGHBOUR).await["status"]["currentStatus"]["phase"], "Pending");
         let version = async || -> usize {
             self.api("Secret")
                 .list(&Default::default())
@@ -114,7 +120,6 @@ impl Bench {
         sleep(Duration::from_mins(1)).await;
         let writes = version().await - before;
         assert!(writes < 12, "{writes} writes in a minute");
-        assert_eq!(self.get("Machine", NEIGHBOUR).await["status"]["currentStatus"]["phase"], "Pending");
     }
 }
 
@@ -132,7 +137,6 @@ fn with_controllers(temper: Temper, user_data: usize, test: impl AsyncFnOnce(&Be
         let bench = Bench { client: client.clone(), cloud: Arc::new(Cloud { temper, ..Cloud::default() }) };
         bench.create("Secret", "boot", json!({ "stringData": { "userData": "x".repeat(user_data) } })).await;
         bench.create("MachineClass", "small", json!({ "providerSpec": {}, "secretRef": { "name": "boot" } })).await;
-        bench.create("Machine", NEIGHBOUR, machine(json!({}))).await;
         let clock = Arc::new(move || mcm_simulation::time_of_day(began.elapsed()));
         let controllers = Environment::new(client.clone(), client, bench.cloud.clone(), clock, 1);
         tokio::select! {

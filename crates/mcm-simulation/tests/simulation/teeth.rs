@@ -11,6 +11,7 @@ fn a_broken_decision_is_caught_by_its_rule_in_a_run_that_the_sound_one_passes() 
         (Sabotage::CountsRefusals, Rule::Budgets),
         (Sabotage::IsImpatient, Rule::FreshData),
         (Sabotage::IgnoresOutages, Rule::Outage),
+        (Sabotage::RepairsInParallel, Rule::Outage),
         (Sabotage::SweepsReadyOrphans, Rule::Orphans),
         (Sabotage::IgnoresMinReady, Rule::Bounds),
         (Sabotage::OverwritesTaints, Rule::Ownership),

@@ -62,9 +62,9 @@ fn a_move_that_is_cut_off_between_the_two_sets_creates_and_deletes_nothing() {
     world.step();
     let sets = world.sets.clone();
     world.step();
-    for written in 0..2 {
+    for (unwritten, set) in sets.into_iter().enumerate() {
         let mut world = world.clone();
-        world.sets[written] = Arc::clone(&sets[written]);
+        world.sets[unwritten] = set;
         world.settle();
         assert_eq!((world.sizes(), world.made, world.deleted.len()), (vec![2, 1], 3, 0));
     }

@@ -158,7 +158,9 @@ fn an_unknown_phase_is_reported_and_left_alone() {
 
 #[test]
 fn a_sibling_that_cannot_be_read_counts_toward_an_outage() {
-    let unreadable = crate::unreadable::stand_in(sibling("b", "Unknown").metadata, "bad");
+    let mut marked_long_ago = sibling("b", "Unknown");
+    marked_long_ago.set_annotation(annotation::OUTAGE_SINCE, Some(&at(-9000).to_string()));
+    let unreadable = crate::unreadable::stand_in(marked_long_ago.metadata, "bad");
     let mut rig = Rig { siblings: vec![sibling("a", "Unknown"), unreadable], ..sick() };
     assert_eq!(fails_at(&mut rig, 100), Some(3700));
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use mcm_sandbox::{Controller, Signal};
 use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use tokio::time::sleep;
 
@@ -22,6 +23,8 @@ const ELECTION: [&str; 4] = [
 pub(super) struct Chaos {
     replicas: [Controller; 2],
     rng: StdRng,
+    /// Blows are dealt in rounds of ten, so that every kind comes up.
+    deck: Vec<u8>,
     blows: BTreeMap<&'static str, usize>,
 }
 
@@ -29,7 +32,7 @@ impl Chaos {
     pub fn start(rig: &Rig, seed: u64) -> Result<Self> {
         println!("The seed is {seed}.");
         let replicas = [Self::replica(rig)?, Self::replica(rig)?];
-        Ok(Self { replicas, rng: StdRng::seed_from_u64(seed), blows: BTreeMap::new() })
+        Ok(Self { replicas, rng: StdRng::seed_from_u64(seed), deck: Vec::new(), blows: BTreeMap::new() })
     }
 
     pub fn replica(rig: &Rig) -> Result<Controller> {
@@ -42,9 +45,14 @@ impl Chaos {
             self.revive(rig)?;
             sleep(Duration::from_secs(1)).await;
         }
+        if self.deck.is_empty() {
+            self.deck.extend(0..10);
+            self.deck.shuffle(&mut self.rng);
+        }
+        let card = self.deck.pop().unwrap_or_default();
         let victim = &self.replicas[self.rng.random_range(0..2)];
         // A signal fails only if the process has just ended by itself, which does as well.
-        let blow = match self.rng.random_range(0..10) {
+        let blow = match card {
             0..4 => {
                 let _ = victim.signal(Signal::Kill);
                 "a controller was killed"

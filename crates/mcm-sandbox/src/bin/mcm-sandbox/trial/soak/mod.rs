@@ -94,6 +94,7 @@ pub async fn run(binary: &Path, terms: Terms) -> Result<()> {
         );
     }
     println!("{}", chaos.end());
+    ensure!(pool.rollouts > 1, "no rollout came to its end while things were failing");
     let controller = Chaos::replica(&rig)?;
     pool.settle().await.with_context(|| controller.log_tail())?;
     keeps_its_memory(&rig, &mut pool, &controller).await?;
