@@ -1,9 +1,9 @@
 # A Machine for the example provider. Run that with --target-kubeconfig=none, because a file joins no cluster.
+# Apply this in a namespace that no other controller serves.
 apiVersion: v1
 kind: Secret
 metadata:
   name: example
-  namespace: default
 stringData:
   userData: |
     I am <<MACHINE_NAME>>.
@@ -12,7 +12,6 @@ apiVersion: machine.sapcloud.io/v1alpha1
 kind: MachineClass
 metadata:
   name: example
-  namespace: default
 providerSpec:
   size: small
 secretRef:
@@ -22,7 +21,6 @@ apiVersion: machine.sapcloud.io/v1alpha1
 kind: Machine
 metadata:
   name: example
-  namespace: default
 spec:
   class:
     kind: MachineClass

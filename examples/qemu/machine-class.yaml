@@ -1,5 +1,5 @@
 # VMs for mcm-provider-qemu, from the image that hack/guest-image.sh builds. docs/qemu.md has the steps.
-# The classes are named as in ../machine-class.yaml, so ../machine.yaml and ../machine-deployment.yaml work with them.
+# The classes are named as in ../machine-class.yaml, so ../machine.yaml works with them too.
 apiVersion: v1
 kind: Secret
 metadata:

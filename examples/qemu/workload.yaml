@@ -14,6 +14,8 @@ spec:
       labels:
         app: web
     spec:
+      nodeSelector:
+        pool: qemu # from machine-deployment.yaml, because other nodes lack the image
       terminationGracePeriodSeconds: 120
       containers:
         - name: web

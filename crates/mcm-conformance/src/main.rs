@@ -46,10 +46,12 @@ async fn run(flags: &Flags) -> anyhow::Result<Report> {
     let class = manifests.class(flags.class.as_deref())?;
     let mut suite = Suite::new(class.clone(), manifests.secret_of(class)?).patience(flags.patience);
     if let Some(name) = &flags.bad_class {
-        suite = suite.bad_class(manifests.class(Some(name))?.clone());
+        let class = manifests.class(Some(name))?;
+        suite = suite.bad_class_with_secret(class.clone(), manifests.secret_of(class)?);
     }
     if let Some(name) = &flags.foreign_class {
-        suite = suite.foreign_class(manifests.class(Some(name))?.clone());
+        let class = manifests.class(Some(name))?;
+        suite = suite.foreign_class_with_secret(class.clone(), manifests.secret_of(class)?);
     }
     Ok(suite.run(&provider).await)
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use k8s_openapi::api::core::v1::Secret;
-use mcm_api::{MachineClass, Metadata};
+use mcm_api::{MachineClass, Metadata, SecretReference};
 use serde_json::Value;
 
 #[derive(Default)]
@@ -60,8 +60,11 @@ impl Manifests {
     /// The class's Secrets, merged as the controller does.
     pub fn secret_of(&self, class: &MachineClass) -> Result<mcm_provider::Secret> {
         let mut merged = mcm_provider::Secret::default();
-        for name in class.secrets().map(|secret| &secret.name) {
-            let secret = self.secrets.iter().find(|secret| secret.name() == name);
+        for SecretReference { name, namespace } in class.secrets() {
+            let namespace = if namespace.is_empty() { class.namespace_name() } else { namespace };
+            // What names no namespace could be applied in any.
+            let is_there = |secret: &Secret| namespace.is_empty() || ["", namespace].contains(&secret.namespace_name());
+            let secret = self.secrets.iter().find(|secret| secret.name() == name && is_there(secret));
             let secret = secret
                 .ok_or_else(|| anyhow!("the files hold no Secret {name}, which MachineClass {} names", class.name()))?;
             secret.data.iter().flatten().for_each(|(key, value)| merged.insert(key, value.0.as_slice()));

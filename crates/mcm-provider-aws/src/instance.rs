@@ -33,6 +33,7 @@ pub struct Instance {
     /// Its private DNS name, which may be empty while it starts or ends.
     pub node_name: String,
     pub interfaces: Vec<InstanceNetworkInterface>,
+    state_reason: Option<String>,
     tags: BTreeMap<String, String>,
     client_token: Option<String>,
 }
@@ -51,6 +52,9 @@ impl Instance {
             },
             node_name: given.private_dns_name.unwrap_or_default(),
             interfaces: given.network_interfaces.unwrap_or_default(),
+            state_reason: given
+                .state_reason
+                .and_then(|reason| [reason.message, reason.code].into_iter().flatten().find(|text| !text.is_empty())),
             tags: tags.filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default()))).collect(),
             client_token: given.client_token,
         })
@@ -62,6 +66,14 @@ impl Instance {
 
     pub fn is_ending(&self) -> bool {
         matches!(self.state, State::ShuttingDown | State::Terminated)
+    }
+
+    /// Says that it is in `state`, and why. Some causes, such as an unusable KMS key, show nowhere else.
+    pub fn explain(&self, state: &str) -> String {
+        match &self.state_reason {
+            Some(reason) => format!("instance {} is {state}: {reason}", self.id),
+            None => format!("instance {} is {state}", self.id),
+        }
     }
 
     pub fn awaits_name(&self) -> bool {

@@ -54,7 +54,7 @@ impl Aws {
         self
     }
 
-    /// Gives the instance of this client token, unless that has been terminated.
+    /// Gives the instance of this client token, unless EC2 says that the token is spent.
     async fn run(&self, ec2: &Client, request: RunInstancesInputBuilder, token: &str) -> Result<Option<Instance>> {
         const ACTION: &str = "RunInstances";
         let instance = match request.send_with(&without_retries(ec2)).await.map_err(Failure::of(ACTION)) {
@@ -71,9 +71,7 @@ impl Aws {
             }
             Err(failure) => return Err(failure.of_change()),
         };
-        self.lag.note_launch(&instance.id);
-        let instance = self.named(ec2, instance).await.map_err(after_launch)?;
-        Ok((instance.state != State::Terminated).then_some(instance))
+        Ok(Some(instance))
     }
 
     async fn named(&self, ec2: &Client, instance: Instance) -> Result<Instance> {
@@ -103,7 +101,7 @@ impl Aws {
             found.instance = self.named(&found.ec2, found.instance).await?;
         }
         match found.instance.state {
-            State::Terminated => Err(Error::not_found(format!("instance {} is terminated", found.instance.id))),
+            State::Terminated => Err(Error::not_found(found.instance.explain("terminated"))),
             _ => Ok(found),
         }
     }
@@ -133,9 +131,32 @@ impl Aws {
                 format!("instances {} are all named {name}", ids.join(", ")),
             ));
         }
+        if let Some(launched) = self.lag.recent_launch(&request.machine).filter(|_| live.is_empty()) {
+            return self.find_by_id(request, &launched).await;
+        }
         let instance = live.into_iter().chain(ending).next();
         let instance = instance.ok_or_else(|| Error::not_found(format!("the cluster has no instance named {name}")))?;
         Ok(Found { ec2, provider_id: provider_id(&cluster.region, &instance.id), instance })
+    }
+
+    async fn delete_by_id(&self, request: &MachineRequest, provider_id: &str) -> Result<()> {
+        let Address { region, instance_id: id } = Address::of(provider_id, &request.class)?;
+        let ec2 = self.sessions.client(&request.secret, &region).await?;
+        self.terminate(&ec2, &id, self.lag.may_hide(&id, &request.machine, Timestamp::now())).await
+    }
+
+    async fn delete_by_name(&self, request: &MachineRequest) -> Result<()> {
+        let cluster = Cluster::of(&request.class)?;
+        let ec2 = self.sessions.client(&request.secret, &cluster.region).await?;
+        let shown = instance::in_cluster(&ec2, &cluster, Some(request.machine.name())).await?;
+        for instance in &shown {
+            self.terminate(&ec2, &instance.id, true).await?;
+        }
+        let is_hidden = |launched: &String| shown.iter().all(|it| provider_id(&cluster.region, &it.id) != *launched);
+        match self.lag.recent_launch(&request.machine).filter(is_hidden) {
+            Some(launched) => self.delete_by_id(request, &launched).await,
+            None => Ok(()),
+        }
     }
 
     async fn terminate(&self, ec2: &Client, id: &str, may_be_hidden: bool) -> Result<()> {
@@ -177,7 +198,10 @@ impl Provider for Aws {
         let ec2 = self.sessions.client(&request.secret, &cluster.region).await?;
         let root_device = root_device(&ec2, launch.image()).await?;
         for token in launch.client_tokens() {
-            if let Some(instance) = self.run(&ec2, launch.request(&root_device, &token), &token).await? {
+            let Some(instance) = self.run(&ec2, launch.request(&root_device, &token), &token).await? else { continue };
+            self.lag.note_launch(&request.machine, &cluster.region, &instance.id);
+            let instance = self.named(&ec2, instance).await.map_err(after_launch)?;
+            if instance.state != State::Terminated {
                 return Ok(Vm::new(provider_id(&cluster.region, &instance.id), instance.node_name));
             }
         }
@@ -192,7 +216,7 @@ impl Provider for Aws {
             found.instance = self.await_instance(&found.ec2, &found.instance.id, "every interface", is_settled).await?;
         }
         if found.instance.is_ending() {
-            return Err(Error::new(ErrorCode::FailedPrecondition, format!("instance {} is ending", found.instance.id)));
+            return Err(Error::new(ErrorCode::FailedPrecondition, found.instance.explain("ending")));
         }
         for change in network::changes(&spec, &found.instance.interfaces) {
             let ask = || async {
@@ -217,17 +241,9 @@ impl Provider for Aws {
     }
 
     async fn delete_machine(&self, request: &MachineRequest) -> Result<Deletion> {
-        let machine = &request.machine;
-        if let Some(provider_id) = machine.provider_id() {
-            let Address { region, instance_id: id } = Address::of(provider_id, &request.class)?;
-            let ec2 = self.sessions.client(&request.secret, &region).await?;
-            self.terminate(&ec2, &id, self.lag.may_hide(&id, machine, Timestamp::now())).await?;
-        } else {
-            let cluster = Cluster::of(&request.class)?;
-            let ec2 = self.sessions.client(&request.secret, &cluster.region).await?;
-            for instance in instance::in_cluster(&ec2, &cluster, Some(machine.name())).await? {
-                self.terminate(&ec2, &instance.id, true).await?;
-            }
+        match request.machine.provider_id() {
+            Some(id) => self.delete_by_id(request, id).await?,
+            None => self.delete_by_name(request).await?,
         }
         Ok(Deletion::default())
     }

@@ -1,11 +1,12 @@
 //! `mcm-conformance` against the sandbox's cloud.
 
-use std::process::Command;
+use std::{collections::BTreeSet, process::Command};
 
 use mcm_sandbox::{
     Cloud,
     cloud::{Call, Fault},
 };
+use serde_json::Value;
 
 use crate::{REPOSITORY, output};
 
@@ -27,6 +28,29 @@ async fn the_sandboxs_cloud_conforms_and_one_behind_a_broken_gateway_does_not() 
     cloud.inject(Call::DeleteMachine, Fault::gateway().once());
     let (code, report) = run(&cloud, &["-f", "examples/machine-class.yaml"]).await;
     assert!(code == 1 && report.starts_with("FAIL  an unknown VM"), "{report}");
+}
+
+#[tokio::test]
+async fn each_class_is_sent_with_its_own_secret() {
+    let cloud = Cloud::without_cluster().await.unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let manifests =
+        [("ours", "a", "boot"), ("bad", "a", "broken"), ("foreign", "b", "boot")].map(|(name, namespace, secret)| {
+            let metadata = |name| format!("metadata: {{name: {name}, namespace: {namespace}}}");
+            let class = format!("kind: MachineClass\n{}\nsecretRef: {{name: {secret}}}", metadata(name));
+            let secret = format!("apiVersion: v1\nkind: Secret\n{}\nstringData: {{{name}: key}}", metadata(secret));
+            format!("---\n{secret}\n---\n{class}\n")
+        });
+    std::fs::write(&file, manifests.concat()).unwrap();
+    let (_, report) =
+        run(&cloud, &["-f", file.path().to_str().unwrap(), "--bad-class=bad", "--foreign-class=foreign"]).await;
+
+    let class_and_keys = |request: &Value| {
+        let keys = Vec::from_iter(request["secret"].as_object().unwrap().keys().cloned());
+        format!("{}: {}", request["machineClass"]["metadata"]["name"].as_str().unwrap(), keys.join(" "))
+    };
+    let sent: BTreeSet<_> = cloud.calls().iter().map(|call| class_and_keys(&call.request)).collect();
+    assert_eq!(Vec::from_iter(sent), ["bad: bad", "foreign: foreign", "ours: ours"], "{report}");
 }
 
 #[tokio::test]

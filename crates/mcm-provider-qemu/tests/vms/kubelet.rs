@@ -38,7 +38,7 @@ async fn real_nodes_join_roll_and_are_repaired() {
 async fn two_vms_join_with_our_tokens(cluster: &Cluster) -> Vec<Machine> {
     cluster.apply("qemu/node-bootstrap.yaml").await;
     cluster.apply_classes(&format!("--register-with-taints={CRITICAL_COMPONENTS}:NoSchedule")).await;
-    cluster.apply("machine-deployment.yaml").await;
+    cluster.apply("qemu/machine-deployment.yaml").await;
 
     let is_held = |machine: &Machine| machine.status.last_operation.description.contains(CRITICAL_COMPONENTS);
     let what = "two VMs have joined, and wait for the taint";
@@ -67,6 +67,8 @@ async fn the_critical_components_taint_holds_them_pending(cluster: &Cluster, mac
 }
 
 async fn vms_outlive_the_controller(cluster: &mut Cluster) {
+    let is_selected = |node: &Node| node.label("pool") == Some("qemu");
+    until("the Nodes have the workload's label", async || cluster.list::<Node>().await.iter().all(is_selected)).await;
     let before = cluster.host.processes();
     cluster.kill_controller().await;
     cluster.apply("qemu/workload.yaml").await;

@@ -1,14 +1,12 @@
 //! The checks, in an order in which they can share their VMs.
 
-use std::sync::Arc;
-
 use mcm_api::Metadata;
 
 use super::{
     Check, Outcome, Report, Suite,
     probe::{Checked, Made, Probe, require},
 };
-use crate::{ErrorCode, Provider};
+use crate::{ErrorCode, MachineRequest, Provider};
 
 pub(super) async fn run(suite: &Suite, provider: &dyn Provider) -> Report {
     let probe = &mut Probe::new(suite, provider);
@@ -30,8 +28,14 @@ pub(super) async fn run(suite: &Suite, provider: &dyn Provider) -> Report {
         note("another cluster's VM is neither seen nor touched", foreign(probe).await);
         note("a repeated create hides no VM", create_again(probe, &neighbour).await);
         note("a delete by name can be repeated, and ends that VM alone", delete_by_name(probe, &vm, &neighbour).await);
-        note("the ID of a deleted VM does not stand for its successor", successor(probe, &vm).await);
-        note("a delete that has only a name and an ID works", delete_orphan(probe, &neighbour).await);
+        let successor = successor(probe, &vm).await;
+        let orphan_is_gone = delete_orphan(probe, &neighbour).await;
+        // The orphan was deleted later, so by now a slow cloud would have ended the successor too.
+        note(
+            "the ID of a deleted VM does not stand for its successor",
+            async { is_spared(probe, &successor?).await }.await,
+        );
+        note("a delete that has only a name and an ID works", orphan_is_gone);
     }
     note("the suite's VMs are all deleted", clean_up(probe).await);
     report
@@ -66,6 +70,7 @@ async fn bad_class(probe: &mut Probe<'_>) -> Checked {
     match probe.try_create(&probe.request("bad", class)).await {
         Ok(made) => require(false, format!("VM {} was created", made.vm.provider_id)),
         Err(error) => {
+            probe.refused_create = probe.failed_creates.pop_if(|_| error.is_answered());
             let is_clear = *error.code() == ErrorCode::InvalidArgument && !error.message().is_empty();
             require(is_clear, format!("the error must be InvalidArgument and name the cause, but is {error}"))
         }
@@ -113,7 +118,7 @@ async fn look_up(probe: &Probe<'_>, made: &Made) -> Checked {
 
 async fn is_listed(probe: &Probe<'_>, made: &Made) -> Checked {
     let (id, name) = (&made.vm.provider_id, made.by_name.machine.name());
-    let listed = probe.list(&made.by_name.class).await?.remove(id);
+    let listed = probe.list(&made.class()).await?.remove(id);
     require(listed.as_deref() == Some(name), format!("VM {id} must be listed as {name:?}, but its entry is {listed:?}"))
 }
 
@@ -170,21 +175,26 @@ async fn delete_by_name(probe: &Probe<'_>, made: &Made, neighbour: &Made) -> Che
     probe.delete(&made.by_id()).await?;
     require(!probe.exists(made).await?, "the VM was reported gone, and then found again")?;
     let is_unlisted = async || {
-        require(!probe.list(&made.by_name.class).await?.contains_key(&made.vm.provider_id), "the VM is still listed")
+        require(!probe.list(&made.class()).await?.contains_key(&made.vm.provider_id), "the VM is still listed")
     };
     if_offered(probe.eventually(is_unlisted).await)?;
     require(probe.exists(neighbour).await?, "the VM of a Machine with a similar name is gone too")
 }
 
-async fn successor(probe: &mut Probe<'_>, deleted: &Made) -> Checked {
-    let made = probe.create(&probe.request("a", &Arc::clone(&deleted.by_name.class))).await?;
+/// Uses a deleted VM's name again, and then deletes by the old ID. Gives the new VM.
+async fn successor(probe: &mut Probe<'_>, deleted: &Made) -> Checked<Made> {
+    let made = probe.create(&probe.request("a", &deleted.class())).await?;
     probe.await_existence(&made, true).await?;
     if made.vm.provider_id == deleted.vm.provider_id {
         return skip("IDs follow from names");
     }
     require(!probe.exists(deleted).await?, "a look-up by the old ID found the new VM")?;
     probe.delete(&deleted.as_orphan()).await?;
-    require(probe.exists(&made).await?, "a delete by the old ID took the new VM")
+    Ok(made)
+}
+
+async fn is_spared(probe: &Probe<'_>, successor: &Made) -> Checked {
+    require(probe.exists(successor).await?, "a delete by the old ID took the new VM")
 }
 
 async fn delete_orphan(probe: &Probe<'_>, made: &Made) -> Checked {
@@ -195,11 +205,21 @@ async fn delete_orphan(probe: &Probe<'_>, made: &Made) -> Checked {
 /// Tries each VM, even after one has failed.
 async fn clean_up(probe: &Probe<'_>) -> Checked {
     let mut outcomes = Vec::new();
-    for request in probe.made.iter().map(Made::by_id).chain(probe.unanswered.iter().cloned()) {
+    for request in probe.made.iter().map(Made::by_id).chain(probe.failed_creates.iter().cloned()) {
         outcomes.push(probe.delete(&request).await);
+    }
+    if let Some(request) = &probe.refused_create {
+        outcomes.push(probe.offer_delete(request).await);
     }
     for made in &probe.made {
         outcomes.push(if_offered(probe.await_existence(made, false).await).map(drop));
     }
+    for request in &probe.failed_creates {
+        outcomes.push(if_offered(probe.eventually(async || has_no_vm(probe, request).await).await).map(drop));
+    }
     outcomes.into_iter().collect()
+}
+
+async fn has_no_vm(probe: &Probe<'_>, request: &MachineRequest) -> Checked {
+    require(probe.look_up(request).await?.is_none(), format!("{} still has a VM", request.machine.name()))
 }

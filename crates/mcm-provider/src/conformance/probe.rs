@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use mcm_api::{Machine, MachineClass, Metadata};
+use mcm_api::{Machine, Metadata};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Outcome, Suite};
@@ -37,6 +37,10 @@ pub(super) struct Made {
 }
 
 impl Made {
+    pub fn class(&self) -> ClassRequest {
+        ClassRequest::new(Arc::clone(&self.by_name.class), self.by_name.secret.clone())
+    }
+
     /// As the controller asks once it has recorded the VM.
     pub fn by_id(&self) -> MachineRequest {
         let mut request = self.by_name.clone();
@@ -59,9 +63,11 @@ pub(super) struct Probe<'a> {
     provider: &'a dyn Provider,
     /// Keeps two runs in one account apart.
     run: u32,
-    /// Every VM that was made, and every create whose result is unknown.
     pub made: Vec<Made>,
-    pub unanswered: Vec<MachineRequest>,
+    /// Each of these may have launched a VM before it failed.
+    pub failed_creates: Vec<MachineRequest>,
+    /// So may the create from the bad class, but there the provider may refuse the delete as well.
+    pub refused_create: Option<MachineRequest>,
 }
 
 fn random() -> u64 {
@@ -70,18 +76,25 @@ fn random() -> u64 {
 
 impl<'a> Probe<'a> {
     pub fn new(suite: &'a Suite, provider: &'a dyn Provider) -> Self {
-        Self { suite, provider, run: random() as u32, made: Vec::new(), unanswered: Vec::new() }
+        Self {
+            suite,
+            provider,
+            run: random() as u32,
+            made: Vec::new(),
+            failed_creates: Vec::new(),
+            refused_create: None,
+        }
     }
 
     /// A request about a new Machine, with a UID of its own.
-    pub fn request(&self, suffix: &str, class: &Arc<MachineClass>) -> MachineRequest {
+    pub fn request(&self, suffix: &str, ClassRequest { class, secret, .. }: &ClassRequest) -> MachineRequest {
         let hex = format!("{:016x}{:016x}", random(), random());
         let mut machine = Machine::default();
         machine.metadata.name = Some(format!("conformance-{:08x}-{suffix}", self.run));
         machine.metadata.namespace = Some(class.metadata.namespace.clone().unwrap_or_else(|| "default".into()));
         machine.metadata.uid = Some([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"));
         (machine.spec.class.kind, machine.spec.class.name) = ("MachineClass".into(), class.name().into());
-        MachineRequest::new(machine, Arc::clone(class), self.suite.secret.clone())
+        MachineRequest::new(machine, Arc::clone(class), secret.clone())
     }
 
     async fn in_time<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
@@ -94,8 +107,7 @@ impl<'a> Probe<'a> {
         let made = answer.map(|vm| Made { vm, by_name: request.clone() });
         match &made {
             Ok(made) => self.made.push(made.clone()),
-            Err(error) if !error.is_answered() => self.unanswered.push(request.clone()),
-            Err(_) => {}
+            Err(_) => self.failed_creates.push(request.clone()),
         }
         made
     }
@@ -120,9 +132,8 @@ impl<'a> Probe<'a> {
         }
     }
 
-    pub async fn list(&self, class: &Arc<MachineClass>) -> Checked<BTreeMap<String, String>> {
-        let request = ClassRequest::new(Arc::clone(class), self.suite.secret.clone());
-        self.in_time(self.provider.list_machines(&request)).await.map_err(failed("ListMachines"))
+    pub async fn list(&self, class: &ClassRequest) -> Checked<BTreeMap<String, String>> {
+        self.in_time(self.provider.list_machines(class)).await.map_err(failed("ListMachines"))
     }
 
     pub async fn delete(&self, request: &MachineRequest) -> Checked {
@@ -132,10 +143,18 @@ impl<'a> Probe<'a> {
         }
     }
 
+    /// Any answer will do.
+    pub async fn offer_delete(&self, request: &MachineRequest) -> Checked {
+        match self.in_time(self.provider.delete_machine(request)).await {
+            Err(error) if !error.is_answered() => Err(failed("DeleteMachine")(error)),
+            _ => Ok(()),
+        }
+    }
+
     /// Whether the VM exists, found out as the controller does: by a look-up, or else by the list.
     pub async fn exists(&self, made: &Made) -> Checked<bool> {
         match self.look_up(&made.by_id()).await {
-            Err(Outcome::Skipped(_)) => Ok(self.list(&made.by_name.class).await?.contains_key(&made.vm.provider_id)),
+            Err(Outcome::Skipped(_)) => Ok(self.list(&made.class()).await?.contains_key(&made.vm.provider_id)),
             found => found.map(|vm| vm.is_some()),
         }
     }

@@ -13,10 +13,15 @@ enum Flaw {
     None,
     /// Not a flaw: it offers create and delete alone.
     Minimal,
+    /// Not a flaw: it refuses the bad class in a delete too.
+    Strict,
+    /// Not one that the suite can see, but it must leave no VM.
+    RefusesBadClassAfterLaunch,
     UnknownIsAnError,
     AcceptsBadClass,
     BadNodeName,
     CreateHangs,
+    FailsAfterLaunch,
     InitializesOnce,
     NeedsId,
     FindsByPrefix,
@@ -27,6 +32,8 @@ enum Flaw {
     DeleteDoesNothing,
     SecondDeleteFails,
     IgnoresId,
+    /// It also refuses a repeated create, whose twin would give it away.
+    DeleteIgnoresId,
     DeleteNeedsUid,
 }
 
@@ -70,11 +77,21 @@ impl Cloud {
     }
 }
 
+fn validate(request: &MachineRequest) -> Result<()> {
+    match request.class.provider.as_str() {
+        "bad" => Err(Error::new(ErrorCode::InvalidArgument, "no such cluster")),
+        _ => Ok(()),
+    }
+}
+
 #[async_trait]
 impl Provider for Cloud {
     async fn create_machine(&self, request: &MachineRequest) -> Result<Vm> {
-        if request.class.provider == "bad" && self.0 != Flaw::AcceptsBadClass {
-            return Err(Error::new(ErrorCode::InvalidArgument, "no such cluster"));
+        if !matches!(self.0, Flaw::AcceptsBadClass | Flaw::RefusesBadClassAfterLaunch) {
+            validate(request)?;
+        }
+        if self.0 == Flaw::DeleteIgnoresId && !self.find(request, false).is_empty() {
+            return Err(Error::new(ErrorCode::AlreadyExists, "the name is taken"));
         }
         let is_hidden = self.0 == Flaw::HidesTwin && !self.find(request, false).is_empty();
         let cluster = if is_hidden { String::new() } else { request.class.provider.clone() };
@@ -84,8 +101,11 @@ impl Provider for Cloud {
             is_initialized: false,
             ends_at: None,
         });
-        if self.0 == Flaw::CreateHangs {
-            std::future::pending::<()>().await;
+        match self.0 {
+            Flaw::CreateHangs => std::future::pending().await,
+            Flaw::FailsAfterLaunch => return Err(Error::new(ErrorCode::Internal, "it could not be tagged")),
+            Flaw::RefusesBadClassAfterLaunch => validate(request)?,
+            _ => {}
         }
         Ok(self.vm(self.1.lock().unwrap().len() - 1))
     }
@@ -116,8 +136,14 @@ impl Provider for Cloud {
         if self.0 == Flaw::DeleteNeedsUid && request.machine.id().is_empty() {
             return Err(Error::new(ErrorCode::InvalidArgument, "no UID"));
         }
+        let mut request = request.clone();
+        match self.0 {
+            Flaw::Strict => validate(&request)?,
+            Flaw::DeleteIgnoresId => Arc::make_mut(&mut request.machine).spec.provider_id.clear(),
+            _ => {}
+        }
         for id in self
-            .find(request, self.0 == Flaw::DeletesInAllClusters)
+            .find(&request, self.0 == Flaw::DeletesInAllClusters)
             .into_iter()
             .filter(|_| self.0 != Flaw::DeleteDoesNothing)
         {
@@ -165,12 +191,21 @@ async fn a_sound_provider_passes_every_check_and_a_minimal_one_fails_none() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_bad_class_leaves_no_vm_and_its_delete_may_be_refused() {
+    for flaw in [Flaw::RefusesBadClassAfterLaunch, Flaw::Strict] {
+        let (report, left) = run(flaw).await;
+        assert!(report.passed() && left == 0, "{flaw:?} left {left}:\n{report}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn each_flaw_is_caught_by_its_check_and_the_suite_still_cleans_up() {
     for (flaw, check) in [
         (Flaw::UnknownIsAnError, "an unknown VM"),
         (Flaw::AcceptsBadClass, "a bad class"),
         (Flaw::BadNodeName, "each Machine gets"),
         (Flaw::CreateHangs, "each Machine gets"),
+        (Flaw::FailsAfterLaunch, "each Machine gets"),
         (Flaw::InitializesOnce, "initializing"),
         (Flaw::NeedsId, "a VM is found"),
         (Flaw::FindsByPrefix, "a VM is found"),
@@ -181,6 +216,7 @@ async fn each_flaw_is_caught_by_its_check_and_the_suite_still_cleans_up() {
         (Flaw::DeleteDoesNothing, "a delete by name"),
         (Flaw::SecondDeleteFails, "a delete by name"),
         (Flaw::IgnoresId, "the ID of a deleted VM"),
+        (Flaw::DeleteIgnoresId, "the ID of a deleted VM"),
         (Flaw::DeleteNeedsUid, "a delete that has only"),
     ] {
         let (report, left) = run(flaw).await;

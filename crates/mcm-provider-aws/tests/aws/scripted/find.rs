@@ -136,3 +136,40 @@ async fn a_broken_class_in_another_region_blocks_neither_the_look_up_nor_the_del
         assert_eq!((sent.signed_for()[2], &*sent.under("InstanceId.")), ("eu-west-1", "1=i-1"));
     }
 }
+
+#[tokio::test]
+async fn calls_by_name_fall_back_to_a_launch_that_ec2_does_not_show_yet() {
+    let create = [image(), launched(bare("i-1", "pending")), unknown(DESCRIBE)];
+    let denied = [described(&[]), unknown(DESCRIBE), described(&[]), unknown(TERMINATE)];
+    let found = [described(&[ours("i-0", "shutting-down")]), described(&[ours("i-1", "pending")])];
+    let deleted = [described(&[]), terminated(), described(&[ours("i-1", "shutting-down")]), terminated()];
+    let script = Script::start([&create[..], &denied, &found, &deleted].concat()).await;
+    let provider = script.impatient_provider();
+    assert!(!provider.create_machine(&by_name()).await.unwrap_err().is_answered());
+
+    assert_eq!(code(provider.get_machine_status(&by_name()).await), Err(ErrorCode::Unavailable));
+    assert_eq!(code(provider.delete_machine(&by_name()).await), Err(ErrorCode::Unavailable));
+    assert_eq!(provider.get_machine_status(&by_name()).await, Ok(vm("i-1")));
+    for termination in [10, 12] {
+        provider.delete_machine(&by_name()).await.unwrap();
+        assert_eq!(script.request(termination).under("InstanceId."), "1=i-1");
+    }
+}
+
+#[tokio::test]
+async fn the_reason_for_an_instances_end_is_passed_on() {
+    const CODE: &str = "Client.InvalidKMSKey.InvalidState";
+    let message = format!("{CODE}: the key is disabled");
+    for (reason, suffix) in [
+        (element("code", CODE) + &element("message", &message), format!(": {message}")),
+        (element("code", CODE) + &element("message", ""), format!(": {CODE}")),
+        (String::new(), String::new()),
+    ] {
+        let shown = |state| described(&[ours("i-1", state) + &element("stateReason", &reason)]);
+        let script = Script::start([shown("shutting-down"), shown("terminated")]).await;
+        let ending = script.provider().initialize_machine(&by_id()).await.unwrap_err();
+        assert_eq!(ending.message(), format!("instance i-1 is ending{suffix}"));
+        let gone = script.provider().get_machine_status(&by_id()).await.unwrap_err();
+        assert_eq!(gone.message(), format!("instance i-1 is terminated{suffix}"));
+    }
+}
