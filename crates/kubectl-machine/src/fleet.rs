@@ -97,10 +97,13 @@ impl Fleet {
         self.deployments.iter().find(|deployment| controls(*deployment, set))
     }
 
-    /// The oldest set with the deployment's template, as the controllers choose it.
+    /// The set with the deployment's template, as the controller chooses it: one that stays, is in use, and is oldest.
     pub fn current_set<'a>(&'a self, deployment: &'a MachineDeployment) -> Option<&'a MachineSet> {
         let alike = self.sets_of(deployment).filter(|set| same_template(&set.spec.template, &deployment.spec.template));
-        alike.min_by_key(|set| (set.created_at(), set.name()))
+        let is_empty = |set: &'a MachineSet| {
+            (set.is_deleting() || set.spec.replicas <= 0) && self.machines_of(set).next().is_none()
+        };
+        alike.min_by_key(|set| (set.is_deleting(), is_empty(set), set.created_at(), set.name()))
     }
 
     /// Completes "There are no Machines ...".
@@ -158,4 +161,39 @@ pub async fn despite_conflicts<T>(edit: impl AsyncFn() -> Result<T>) -> Result<T
         }
     }
     edit().await
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+    use super::*;
+    use crate::fixtures::{at, troubled_fleet};
+
+    #[test]
+    fn of_equal_sets_the_current_one_stays_is_in_use_and_is_oldest() {
+        fn both_in_use(fleet: &mut Fleet) {
+            fleet.sets[0].spec.replicas = 1;
+        }
+        type Change = fn(&mut Fleet);
+        let cases: [(Change, &str); 5] = [
+            (|_| {}, "pool-new"),
+            (|fleet| fleet.sets[1].spec.replicas = 0, "pool-new"),
+            (|fleet| fleet.sets[1].metadata.deletion_timestamp = Some(Time(at(0))), "pool-first"),
+            (both_in_use, "pool-first"),
+            (
+                |fleet| {
+                    both_in_use(fleet);
+                    fleet.sets[1].metadata.creation_timestamp = Some(Time(at(-900)));
+                },
+                "pool-new",
+            ),
+        ];
+        for (index, (change, want)) in cases.into_iter().enumerate() {
+            let mut fleet = troubled_fleet();
+            fleet.sets[0].spec.template = fleet.sets[1].spec.template.clone();
+            change(&mut fleet);
+            assert_eq!(fleet.current_set(&fleet.deployments[0]).unwrap().name(), want, "case {index}");
+        }
+    }
 }

@@ -21,7 +21,7 @@ use mcm_core::{
 use super::Forecast;
 use crate::{
     cluster::{Cluster, Clusters, Filter},
-    fleet::is_node_of,
+    fleet::{Fleet, is_node_of},
 };
 
 /// For more nodes or namespaces than this, one list of the whole cluster is quicker than one of each.
@@ -32,6 +32,11 @@ const FEW: usize = 8;
 pub enum Drain {
     Machine(Name, Subject),
     MachineWithoutNode(Name),
+    /// The Machine names a Node that the cluster at `host` does not have.
+    NodeNotFound {
+        machine: Name,
+        host: String,
+    },
     Node(Subject),
 }
 
@@ -45,7 +50,9 @@ impl Drain {
 
     pub fn machine(&self) -> Option<&Name> {
         match self {
-            Self::Machine(name, _) | Self::MachineWithoutNode(name) => Some(name),
+            Self::Machine(name, _) | Self::MachineWithoutNode(name) | Self::NodeNotFound { machine: name, .. } => {
+                Some(name)
+            }
             Self::Node(_) => None,
         }
     }
@@ -53,7 +60,7 @@ impl Drain {
     pub fn subject(&self) -> Option<&Subject> {
         match self {
             Self::Machine(_, subject) | Self::Node(subject) => Some(subject),
-            Self::MachineWithoutNode(_) => None,
+            Self::MachineWithoutNode(_) | Self::NodeNotFound { .. } => None,
         }
     }
 
@@ -117,8 +124,8 @@ fn covering(namespaces: BTreeSet<&str>) -> Vec<Filter<'_>> {
     }
 }
 
-pub async fn of_machines(clusters: &Clusters<'_>, machines: &[&Machine]) -> Result<Forecast> {
-    forecast(clusters, &drains_of(clusters, machines).await?).await
+pub async fn of_machines(clusters: &Clusters<'_>, fleet: &Fleet, machines: &[&Machine]) -> Result<Forecast> {
+    forecast(clusters, &drains_of(clusters, fleet, machines).await?).await
 }
 
 pub(super) async fn forecast(clusters: &Clusters<'_>, drains: &[Drain]) -> Result<Forecast> {
@@ -138,7 +145,31 @@ pub(super) async fn drain_of_node(clusters: &Clusters<'_>, name: &str) -> Result
     Ok(Drain::Node(Subject { node: name.to_owned(), ..Subject::default() }))
 }
 
-pub(super) async fn drains_of(clusters: &Clusters<'_>, machines: &[&Machine]) -> Result<Vec<Drain>> {
+pub(super) async fn drains_of(clusters: &Clusters<'_>, fleet: &Fleet, machines: &[&Machine]) -> Result<Vec<Drain>> {
+    let (nodes, now) = (nodes_of(clusters, machines).await?, Timestamp::now());
+    let (mut drains, mut found, mut missed) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+    for machine in machines {
+        let mut drain = Drain::of(machine, machine.node_name().and_then(|name| nodes.get(name)), now);
+        if drain.node().is_some() {
+            found.insert(machine.namespace_name());
+        } else if machine.node_name().is_some() {
+            missed.insert(machine.namespace_name());
+            drain = Drain::NodeNotFound { machine: Name::of(*machine), host: clusters.target().await?.host.clone() };
+        }
+        drains.push(drain);
+    }
+
+    // In the wrong cluster all would look clear. A Machine that must have a Node tells whether this is the right one.
+    for namespace in missed.difference(&found) {
+        let mut candidates = machines.iter().copied().chain(fleet.machines.iter().filter(|it| !it.is_deleting()));
+        if let Some(witness) = candidates.find(|it| it.namespace_name() == *namespace && has_joined(it)) {
+            ensure_node_exists(clusters, witness).await?;
+        }
+    }
+    Ok(drains)
+}
+
+async fn nodes_of(clusters: &Clusters<'_>, machines: &[&Machine]) -> Result<BTreeMap<String, Node>> {
     let names: Vec<_> = machines.iter().filter_map(|it| it.node_name()).filter(|name| is_object_name(name)).collect();
     let named = |name: &&str| Filter::default().named(name);
     let mut nodes = BTreeMap::new();
@@ -146,11 +177,11 @@ pub(super) async fn drains_of(clusters: &Clusters<'_>, machines: &[&Machine]) ->
         let listed: Vec<Node> = clusters.target().await?.list(filter).await?;
         nodes.extend(listed.into_iter().map(|node| (node.name().to_owned(), node)));
     }
+    Ok(nodes)
+}
 
-    let now = Timestamp::now();
-    let drain = |machine: &&Machine| Drain::of(machine, machine.node_name().and_then(|name| nodes.get(name)), now);
-    let drains: Vec<_> = machines.iter().map(drain).collect();
-    if let Some(machine) = misplaced(machines, &drains) {
+async fn ensure_node_exists(clusters: &Clusters<'_>, machine: &Machine) -> Result<()> {
+    if !nodes_of(clusters, &[machine]).await?.values().any(|node| is_node_of(node, machine)) {
         bail!(
             "Machine {} is {}, but its Node {} is not in the cluster at {}; name the Nodes' cluster with \
              --target-kubeconfig",
@@ -160,16 +191,10 @@ pub(super) async fn drains_of(clusters: &Clusters<'_>, machines: &[&Machine]) ->
             clusters.target().await?.host,
         );
     }
-    Ok(drains)
+    Ok(())
 }
 
-/// A Machine that shows that the wrong cluster was asked for its namespace's Nodes. All would look clear there.
-fn misplaced<'a>(machines: &[&'a Machine], drains: &[Drain]) -> Option<&'a Machine> {
-    let with_node = drains.iter().filter(|drain| drain.node().is_some()).filter_map(Drain::machine);
-    let found: BTreeSet<_> = with_node.map(|name| name.namespace.as_str()).collect();
-    let has_joined = |machine: &Machine| match machine.phase() {
-        Phase::Running | Phase::InPlaceUpdating | Phase::InPlaceUpdateSuccessful => machine.node_name().is_some(),
-        _ => false,
-    };
-    machines.iter().copied().find(|machine| has_joined(machine) && !found.contains(machine.namespace_name()))
+fn has_joined(machine: &Machine) -> bool {
+    matches!(machine.phase(), Phase::Running | Phase::InPlaceUpdating | Phase::InPlaceUpdateSuccessful)
+        && machine.node_name().is_some()
 }

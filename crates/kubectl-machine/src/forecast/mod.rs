@@ -42,7 +42,7 @@ pub async fn run(clusters: &Clusters<'_>, screen: &Screen, subjects: &[Reference
             machines.extend(fleet.machines_under(reference)?);
         }
         let distinct: BTreeMap<_, _> = machines.into_iter().map(|it| (Name::of(it), it)).collect();
-        drains = gather::drains_of(clusters, &distinct.into_values().collect::<Vec<_>>()).await?;
+        drains = gather::drains_of(clusters, &fleet, &distinct.into_values().collect::<Vec<_>>()).await?;
     }
     for name in nodes {
         if drains.iter().all(|drain| drain.node() != Some(name)) {

@@ -32,7 +32,7 @@ pub struct Outlook {
     /// How many pods must leave.
     pub pods: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub note: Option<&'static str>,
+    pub note: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -75,14 +75,8 @@ impl Forecast {
 
         let outlook = |drain: &Drain| {
             let own = drain.node().and_then(|node| forecast.nodes.get(node)).copied().unwrap_or_default();
-            let note = match drain.subject().map(|subject| subject.exemption) {
-                None => Some("it has no Node to drain"),
-                Some(Some(Exemption::Forced)) => Some("the force label overrides budgets"),
-                Some(Some(Exemption::DeadNode)) => Some("its Node is dead, so no pod is waited for"),
-                Some(None) => None,
-            };
             let (machine, node) = (drain.machine().cloned(), drain.node().map(Into::into));
-            Outlook { machine, node, verdict: own.verdict, pods: own.pods, note }
+            Outlook { machine, node, verdict: own.verdict, pods: own.pods, note: note(drain) }
         };
         let warning =
             |(risk, pods): (&Risk, &Vec<_>)| Warning { reason: *risk, message: risk.message(pods), pods: placed(pods) };
@@ -134,6 +128,19 @@ impl Finding {
             ..Self::default()
         }
     }
+}
+
+fn note(drain: &Drain) -> Option<String> {
+    Some(match drain {
+        Drain::MachineWithoutNode(_) => "it has no Node to drain".into(),
+        Drain::NodeNotFound { host, .. } => {
+            format!("it has no Node to drain at {host}; if Nodes are in another cluster, give --target-kubeconfig")
+        }
+        Drain::Machine(_, subject) | Drain::Node(subject) => match subject.exemption? {
+            Exemption::Forced => "the force label overrides budgets".into(),
+            Exemption::DeadNode => "its Node is dead, so no pod is waited for".into(),
+        },
+    })
 }
 
 fn placed(pods: &[Arc<Pod>]) -> Vec<PlacedPod> {

@@ -59,7 +59,7 @@ impl Forecast {
             let names = [(has_machines, machine.as_deref()), (has_nodes, drain.node.as_deref())];
             let names = names.into_iter().filter(|(is_shown, _)| *is_shown).map(|(_, name)| name.unwrap_or("-").into());
             let figures = [drain.pods.to_string().into(), tone(drain.verdict).on(word(drain.verdict))];
-            Row::new(names.chain(figures), Tone::Faint.on(drain.note.unwrap_or_default()))
+            Row::new(names.chain(figures), Tone::Faint.on(drain.note.as_deref().unwrap_or_default()))
         };
         let headings = [has_machines.then_some("MACHINE"), has_nodes.then_some("NODE"), Some("PODS"), Some("DRAIN")];
         page.table(&headings.into_iter().flatten().collect::<Vec<_>>(), drains.iter().map(row).collect());

@@ -41,8 +41,8 @@ pub async fn run(clusters: &Clusters<'_>, screen: &Screen, intent: Intent, args:
     let fleet = Fleet::read(clusters, Extent::All).await?;
     let machine = fleet.machine(&args.machine)?;
     let plan = intent.plan(&fleet, machine, Timestamp::now())?.summary;
-    let proposal =
-        Proposal { machine: Name::of(machine), plan, forecast: forecast::of_machines(clusters, &[machine]).await? };
+    let forecast = forecast::of_machines(clusters, &fleet, &[machine]).await?;
+    let proposal = Proposal { machine: Name::of(machine), plan, forecast };
 
     let asks = !args.yes && !args.dry_run;
     if !screen.is_for_programs() {

@@ -60,7 +60,7 @@ impl Intent {
                     "Machine {name} is preserved; end its preservation first, or `replace` it"
                 );
                 match deployment {
-                    Some(deployment) => shrink_deployment(deployment, name, now)?,
+                    Some(deployment) => shrink_deployment(fleet, deployment, set, name, now)?,
                     None => shrink_set(fleet, set, machine)?,
                 }
             }
@@ -87,10 +87,18 @@ fn is_listed(deployment: &MachineDeployment, name: &str) -> bool {
 
 /// As the cluster autoscaler does it: one write, so that the Machine is neither replaced nor mistaken for another.
 fn shrink_deployment<'a>(
+    fleet: &Fleet,
     deployment: &'a MachineDeployment,
+    set: &MachineSet,
     name: &str,
     now: Timestamp,
 ) -> Result<(String, Vec<Step<'a>>)> {
+    // Upstream shares a scale-down among the sets, whichever of them has the named Machine.
+    ensure!(
+        fleet.sets_of(deployment).all(|other| other.id() == set.id() || other.spec.replicas <= 0),
+        "MachineDeployment {} is rolling out, so another Machine could go; wait for the end, or `replace` {name}",
+        deployment.name()
+    );
     let (words, replicas) = one_less("MachineDeployment", deployment.name(), deployment.spec.replicas)?;
     let entries: Vec<_> = listed(deployment).chain([name]).collect();
     let annotations = json!({ TRIGGER_DELETION: entries.join(","), SCALER_TIME: clock(now) });
@@ -130,12 +138,24 @@ mod tests {
     #[test]
     fn a_removal_joins_those_that_the_autoscaler_asked_for() {
         let mut fleet = troubled_fleet();
+        fleet.sets[2].spec.replicas = 0;
         fleet.deployments[0].set_annotation(TRIGGER_DELETION, Some("pool-new-b~2026-01-01T00:00:00Z"));
         let steps = plan(&fleet, Intent::Remove, "pool-new-a").unwrap().steps;
         let [Step::PatchDeployment(_, patch)] = &steps[..] else { panic!("{steps:?}") };
         assert_eq!(patch["spec"]["replicas"], 2);
         assert_eq!(patch["metadata"]["annotations"][TRIGGER_DELETION], "pool-new-b~2026-01-01T00:00:00Z,pool-new-a");
         assert!(plan(&fleet, Intent::Remove, "pool-new-b").unwrap_err().to_string().contains("removed already"));
+    }
+
+    #[test]
+    fn during_a_rollout_a_machine_is_replaced_but_not_removed() {
+        for own_replicas in [2, 0] {
+            let mut fleet = troubled_fleet();
+            fleet.sets[1].spec.replicas = own_replicas;
+            let error = plan(&fleet, Intent::Remove, "pool-new-a").unwrap_err().to_string();
+            assert!(error.contains("is rolling out") && error.contains("`replace` pool-new-a"), "{error}");
+            assert!(matches!(plan(&fleet, Intent::Replace, "pool-new-a").unwrap().steps[..], [Step::Delete(_)]));
+        }
     }
 
     #[test]

@@ -20,6 +20,7 @@ use crate::{
     cli::{PoolEdit, Rollout, or_for_ever},
     cluster::Clusters,
     fleet::{Extent, Fleet, despite_conflicts},
+    is_closed_pipe,
     mirror::Mirror,
     output::Screen,
 };
@@ -28,12 +29,15 @@ pub async fn run(clusters: &Clusters<'_>, screen: &mut Screen, command: &Rollout
     match command {
         Rollout::Status { pool, watch: false, .. } => {
             let progress = Progress::of(&Fleet::read(clusters, Extent::All).await?, &pool.name)?;
-            screen.print(&progress)?;
+            if let Some(outcome) = cut_short(screen.print(&progress), &progress)? {
+                return Ok(outcome);
+            }
             ensure_not_stalled(&progress)?;
         }
         Rollout::Status { pool, timeout, .. } => {
             let late = |_| anyhow!("the rollout of {} is not complete after {}", pool.name, span(*timeout));
-            tokio::time::timeout(or_for_ever(*timeout), follow(clusters, screen, &pool.name)).await.map_err(late)??;
+            let following = follow(clusters, screen, &pool.name);
+            return tokio::time::timeout(or_for_ever(*timeout), following).await.map_err(late)?;
         }
         Rollout::History { pool, revision } => {
             let history = History::of(&Fleet::read(clusters, Extent::Pools).await?, &pool.name)?;
@@ -50,22 +54,33 @@ pub async fn run(clusters: &Clusters<'_>, screen: &mut Screen, command: &Rollout
     Ok(Outcome::Done)
 }
 
-async fn follow(clusters: &Clusters<'_>, screen: &mut Screen, name: &str) -> Result<()> {
+async fn follow(clusters: &Clusters<'_>, screen: &mut Screen, name: &str) -> Result<Outcome> {
     let mut mirror = Mirror::start(clusters).await?;
     let mut printed = None;
     loop {
         let progress = Progress::of(&mirror.fleet(), name)?;
         if screen.is_live() {
             screen.redraw(&Bar(&progress))?;
-        } else if printed.as_ref() != Some(&progress) {
-            screen.print(&progress)?;
+        } else if printed.as_ref() != Some(&progress)
+            && let Some(outcome) = cut_short(screen.print(&progress), &progress)?
+        {
+            return Ok(outcome);
         }
         if progress.state == State::Complete {
-            return Ok(());
+            return Ok(Outcome::Done);
         }
         ensure_not_stalled(&progress)?;
         printed = Some(progress);
         mirror.advance(Duration::from_mins(1)).await?;
+    }
+}
+
+/// How to end if the reader has left: quietly, and with success only if the rollout is complete.
+fn cut_short(written: Result<()>, progress: &Progress) -> Result<Option<Outcome>> {
+    let outcome = if progress.state == State::Complete { Outcome::Done } else { Outcome::Error };
+    match written {
+        Err(error) if is_closed_pipe(&error) => Ok(Some(outcome)),
+        written => written.map(|()| None),
     }
 }
 

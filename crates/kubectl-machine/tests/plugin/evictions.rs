@@ -8,7 +8,7 @@ use mcm_sandbox::{ControlPlane, holds_for};
 use serde_json::{Value, json};
 
 use crate::{
-    manifests::{budget, deployment, node, pod},
+    manifests::{budget, deployment, merged, node, object, pod},
     site::{Site, plain, pruning, until},
 };
 
@@ -133,6 +133,29 @@ async fn a_budget_that_allows_nothing_stalls_until_it_is_patched_or_its_workload
         let mut trial = Trial::new().await;
         trial.settle([deployment("web", 2, &trial.here), budget], 2, [2, 2]).await;
         trial.stalls("BudgetAllowsNoEvictions", way_out).await;
+    }
+}
+
+#[tokio::test]
+async fn a_budget_over_the_primary_of_a_workload_stalls_until_it_is_patched() {
+    for (budget, expected) in [(least(1), 1), (most(1), 3), (least("50%"), 3)] {
+        let mut trial = Trial::new().await;
+        let spec = deployment("db", 3, "")["spec"].take();
+        trial.site.create([object("apps/v1", "StatefulSet", "db", json!({ "spec": spec }))]).await;
+        let uid = trial.site.kubectl("get statefulset db -o jsonpath={.metadata.uid}").await;
+        let owner =
+            json!({ "apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": uid, "controller": true });
+        let member = |name, node, role| {
+            pod(name, node, json!({ "metadata": { "labels": { "role": role }, "ownerReferences": [owner] } }))
+        };
+        let objects = [
+            member("db-0", &trial.here, "primary"),
+            member("db-1", &trial.elsewhere, "standby"),
+            member("db-2", &trial.elsewhere, "standby"),
+            merged(budget, json!({ "spec": { "selector": { "matchLabels": { "role": "primary" } } } })),
+        ];
+        trial.settle(objects, 3, [expected, 1]).await;
+        trial.stalls("BudgetAllowsNoEvictions", "fix").await;
     }
 }
 

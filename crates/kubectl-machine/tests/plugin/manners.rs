@@ -6,7 +6,7 @@ use mcm_sandbox::Link;
 use serde_json::{Value, json};
 
 use crate::{
-    manifests::{budget, machine, node, pod},
+    manifests::{budget, machine, node, pod, pool},
     site::{PLUGIN, Ran, Site, ours, plain, pruning},
     terminal::Running,
 };
@@ -120,6 +120,50 @@ async fn a_closed_pipe_ends_it_quietly_and_changes_no_verdict() {
         let ran = Ran::of(command).await;
         assert_eq!((ran.code, &*ran.err), (Some(code), ""), "{arguments}");
     }
+}
+
+#[tokio::test]
+async fn with_a_closed_pipe_only_a_complete_rollout_succeeds() {
+    let stall = json!([{ "type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded" }]);
+    for (replicas, conditions, code) in [(1, json!([]), 1), (1, stall, 1), (0, json!([]), 0)] {
+        let site = Site::on(ours().await).await;
+        site.create([pool("MachineDeployment", replicas, json!({}))]).await;
+        let status = json!({ "status": { "observedGeneration": 1, "conditions": conditions } });
+        site.kubectl(&format!("patch mcd pool --subresource status --type merge -p '{status}'")).await;
+        for flag in ["--timeout 1m", "--watch=false"] {
+            let mut command = site.plugin_command(&format!("rollout status pool {flag}"));
+            command.stdout(std::io::pipe().unwrap().1);
+            let ran = Ran::of(command).await;
+            assert_eq!((ran.code, &*ran.err), (Some(code), ""), "{replicas} {status} {flag}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_running_sibling_tells_a_lost_node_from_the_wrong_cluster() {
+    let site = Site::on(ours().await).await;
+    let node_of = |name: &str| format!("{}-{name}", site.namespace);
+    let enter = async |name: &str, phase: &str| {
+        let status = json!({ "status": { "currentStatus": { "phase": phase } } });
+        site.kubectl(&format!("patch machine {name} --subresource status --type merge -p '{status}'")).await;
+    };
+    let names_host_and_flag = async || {
+        let page = site.plugin("forecast sick").await.succeeds();
+        assert!(page.contains("no Node to drain at 127.0.0.1:") && page.contains("--target-kubeconfig"), "{page}");
+    };
+    let named = |name| machine(name, json!({ "metadata": { "labels": { "node": node_of(name) } } }));
+    site.create(["sick", "well"].map(named)).await;
+    names_host_and_flag().await;
+
+    enter("well", "Running").await;
+    for phase in ["Unknown", "InPlaceUpdateFailed", "Terminating"] {
+        enter("sick", phase).await;
+        for command in ["forecast sick", "remove sick --yes"] {
+            site.plugin(command).await.fails_in_one_line("/well is Running, but its Node");
+        }
+    }
+    site.create([node(&node_of("well"))]).await;
+    names_host_and_flag().await;
 }
 
 #[tokio::test]

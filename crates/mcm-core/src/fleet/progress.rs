@@ -50,7 +50,8 @@ pub(super) fn judge(
     let stored = stored(deployment);
     let was = stored.map_or("", |condition| condition.reason.as_str());
     let set = census.current().map_or("the new set".into(), |current| format!("MachineSet {:?}", current.set.name()));
-    let is_same_set = census.current().is_some_and(|it| stored.is_some_and(|old| old.message.contains(it.set.name())));
+    // The quotes tell a set from its Machines, whose names start with its own.
+    let is_same_set = census.current().is_some() && stored.is_some_and(|old| old.message.contains(&set));
 
     // Scaling and repairs are no rollout. If they looked like one, the autoscaler would stop scaling down.
     let was_done = was == COMPLETE && is_same_set || was == PAUSED && census.serving() >= bounds.fewest;
@@ -65,7 +66,12 @@ pub(super) fn judge(
     let has_advanced = counts.updated_replicas > before.updated_replicas
         || counts.available_replicas > before.available_replicas
         || counts.replicas - counts.updated_replicas < before.replicas - before.updated_replicas;
-    let is_new = matches!(was, "" | COMPLETE | PAUSED) || !is_same_set && census.current().is_some();
+    let has_new_goal = match census.current() {
+        Some(_) => !is_same_set,
+        // Recreate makes its set last. Until then, only the generation shows a new template.
+        None => counts.observed_generation != before.observed_generation,
+    };
+    let is_new = matches!(was, "" | COMPLETE | PAUSED) || has_new_goal;
     let holder = holder(census);
     if was == PAUSED {
         Finding::new(ConditionStatus::Unknown, "DeploymentResumed", format!("Rolling out {set} again. {holder}"))

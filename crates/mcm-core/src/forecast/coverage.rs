@@ -111,7 +111,9 @@ pub(super) struct Coverage<'a> {
     /// How many pods it will select once their workloads have settled.
     pub population: i32,
     pods: Vec<&'a Pod>,
-    /// Whether every pod has a controller with a number of replicas, which `maxUnavailable` needs.
+    /// Whether it selects just a part of some workload.
+    is_partial: bool,
+    /// Whether its pods are all the replicas of their controllers, which is what `maxUnavailable` counts from.
     is_scalable: bool,
     /// The workload, if there is just one and the budget selects all of it.
     sole_owner: Option<Owner<'a>>,
@@ -136,7 +138,9 @@ impl<'a> Coverage<'a> {
             budget.expected = population;
         }
         let sole_owner = shares.values().find(|share| shares.len() == 1 && is_whole(share)).map(|share| share.0);
-        Self { budget: Arc::new(budget), population, pods, is_scalable: unowned == 0, sole_owner }
+        let is_partial = !shares.values().all(is_whole);
+        let is_scalable = unowned == 0 && !is_partial;
+        Self { budget: Arc::new(budget), population, pods, is_partial, is_scalable, sole_owner }
     }
 
     pub fn name(&self) -> Name {
@@ -145,7 +149,14 @@ impl<'a> Coverage<'a> {
 
     pub fn diagnose(&self, pod: &Pod) -> Option<Cause> {
         let replicas = (!self.budget.has_percent_minimum()).then_some(self.population);
-        diagnose(pod, std::slice::from_ref(&self.budget), replicas)
+        // Kubernetes counts from a workload's whole scale, so it may ask more of a part than that has pods.
+        let is_out_of_reach = self.is_partial && self.population <= self.budget.desired;
+        diagnose(pod, std::slice::from_ref(&self.budget), replicas).map(|cause| match cause {
+            Cause::BudgetUsedUp { budget, .. } | Cause::UnreadyPod(budget) if is_out_of_reach => {
+                Cause::NoEvictionsAllowed(budget)
+            }
+            cause => cause,
+        })
     }
 
     pub fn unready(&self) -> Vec<Name> {

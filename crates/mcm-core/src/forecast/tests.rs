@@ -92,6 +92,13 @@ fn a_stall_is_told_from_a_delay() {
         ("umm", 3, most(1), 1, Clear, None),
         ("mf", 1, least(1), 1, Stalls, Some("BudgetAllowsNoEvictions")),
         ("moo", 3, least(1), 1, Stalls, Some("BudgetAllowsNoEvictions")),
+        ("moo", 3, most(1), 1, Stalls, Some("BudgetAllowsNoEvictions")),
+        ("moo", 3, least("50%"), 1, Stalls, Some("BudgetAllowsNoEvictions")),
+        ("uoo", 3, most(1), 1, Stalls, Some("BudgetAllowsNoEvictions")),
+        ("mmo", 3, most(1), 1, Stalls, Some("BudgetAllowsNoEvictions")),
+        ("muo", 3, most(2), 1, Delayed, Some("BudgetUsedUp")),
+        ("mmo", 3, most(2), 1, Clear, None),
+        ("mm", 3, most(1), 1, Delayed, Some("BudgetUsedUp")),
         ("fm", 1, most(0), 1, Clear, None),
         ("bbb", 0, most(1), 1, Stalls, Some("BudgetOverUnmanagedPods")),
         ("bbb", 0, least(2), 1, Clear, None),
@@ -118,7 +125,8 @@ fn a_stall_comes_with_its_exact_fix() {
         ("mm", 2, least(500), one_may_go.clone(), Some(501)),
         ("mm", 2, least("90%"), one_may_go.clone(), Some(10)),
         ("mm", 2, least("100%"), one_may_go.clone(), None),
-        ("mo", 2, least(1), one_may_go.clone(), None),
+        ("moo", 3, least(1), edit(Limit::MinAvailable(0), false), None),
+        ("mmo", 3, most(1), edit(Limit::MinAvailable(1), false), None),
         ("u", 1, least(1), edit(Limit::MaxUnavailable(1), true), None),
         ("bbb", 0, most(1), edit(Limit::MinAvailable(1), false), None),
     ] {
@@ -199,12 +207,12 @@ fn any_spec() -> impl Strategy<Value = Value> {
 }
 
 fn healthy(pods: &str) -> World {
-    World::of(pods, count(pods.matches('m')))
+    World::of(pods, count(pods.matches(['m', 'o'])))
 }
 
 /// Evicts the first pods one by one, the bare ones first, which is the worst order. Managed ones come back.
 fn stalls_when_played_out(pods: &str, spec: &Value, nodes: usize) -> bool {
-    let mut leaving: Vec<char> = pods.chars().take(nodes).collect();
+    let mut leaving: Vec<char> = pods.chars().take(nodes).filter(|letter| *letter != 'o').collect();
     leaving.sort_unstable();
     let mut left = pods.to_owned();
     leaving.into_iter().any(|letter| {
@@ -216,13 +224,13 @@ fn stalls_when_played_out(pods: &str, spec: &Value, nodes: usize) -> bool {
 
 proptest! {
     #[test]
-    fn the_verdict_is_what_evicting_one_by_one_would_find(pods in "[mb]{1,6}", spec in any_spec(), nodes in 1..7usize) {
+    fn the_verdict_is_what_evicting_one_by_one_would_find(pods in "[mb]{1,6}o{0,2}", spec in any_spec(), nodes in 1..7usize) {
         let verdict = healthy(&pods).under("b", spec.clone()).drain(nodes).verdict();
         prop_assert_eq!(verdict == Verdict::Stalls, stalls_when_played_out(&pods, &spec, nodes));
     }
 
     #[test]
-    fn every_change_that_is_offered_ends_the_stall(pods in "[mb]{1,6}", spec in any_spec(), nodes in 1..7usize) {
+    fn every_change_that_is_offered_ends_the_stall(pods in "[mb]{1,6}o{0,2}", spec in any_spec(), nodes in 1..7usize) {
         let findings = healthy(&pods).under("b", spec.clone()).drain(nodes).findings;
         for finding in findings.into_iter().filter(|finding| finding.verdict() == Verdict::Stalls) {
             prop_assert_eq!(finding.fix.len(), 1);

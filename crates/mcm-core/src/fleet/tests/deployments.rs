@@ -93,6 +93,40 @@ fn a_stalled_rollout_names_the_machine_that_holds_it() {
 }
 
 #[test]
+fn a_new_template_gives_a_stalled_recreate_a_new_deadline() {
+    let mut world = World::with_deployment(1, json!({ "type": "Recreate" }));
+    world.edit(json!({ "spec": { "progressDeadlineSeconds": 60 } }));
+    for (generation, class) in [(2, "v2"), (3, "v3")] {
+        world.edit(json!({ "metadata": { "generation": generation } }));
+        world.roll(class);
+        world.run();
+        assert_eq!((world.condition(PROGRESSING).0, world.sizes()), ("NewMachineSetCreated", vec![0]));
+        world.now += 60;
+        world.run();
+        assert_eq!(world.condition(PROGRESSING).0, "ProgressDeadlineExceeded");
+    }
+}
+
+#[test]
+fn a_rollback_is_a_new_rollout_although_the_stall_names_a_machine_of_its_set() {
+    let mut world = World::with_deployment(1, rolling(1, 0));
+    let name = format!("{}-abcde", world.sets[0].name());
+    world.edit_machine(0, json!({ "metadata": { "name": name } }));
+    world.edit(json!({ "spec": { "progressDeadlineSeconds": 60 } }));
+    world.roll("v2");
+    world.run();
+    world.advance();
+    world.run();
+    world.now += 60;
+    world.run();
+    let (reason, message) = world.condition(PROGRESSING);
+    assert!(reason == "ProgressDeadlineExceeded" && message.contains(&name), "{reason} {message}");
+    world.roll("v1");
+    world.run();
+    assert_eq!(world.condition(PROGRESSING).0, "NewMachineSetCreated");
+}
+
+#[test]
 fn nodes_are_tainted_and_guarded_during_a_rollout_and_a_users_guard_survives() {
     let mut world = World::with_deployment(2, rolling(1, 0));
     world.edit_node(0, json!({ "metadata": { "annotations": { annotation::SCALE_DOWN_DISABLED: "true" } } }));
