@@ -128,6 +128,7 @@ async fn attend(context: &Arc<Context>, node: &Node) -> Option<Duration> {
         tainted.has_warned = false;
         Arc::clone(tainted.pods.get_or_insert_with(|| context.workloads.pods(context, name)))
     });
+    feed.hurry();
     let (due, _) = taints::due(node, &feed.store.all(), context.now());
     if !state.with(name, |tainted| tainted.is_paused(&due)) {
         let result = evict_due(context, node, &feed).await;

@@ -21,7 +21,7 @@ use mcm_core::{
 };
 use parking_lot::Mutex;
 use tokio::{
-    sync::Semaphore,
+    sync::{Notify, Semaphore},
     time::{sleep, timeout},
 };
 
@@ -36,6 +36,10 @@ const POD_REQUESTS: usize = 32;
 /// How many new pod watches may queue for their first list among those requests. So drains start no faster than
 /// earlier ones get their evictions through, and the number of open watches stays small.
 const STARTING: usize = 2;
+/// How many orderly drains move their pods at a time, and for how long one may keep the next from starting. So a mass
+/// deletion goes no faster than the kubelets stop pods, and holds few pods in memory.
+const PACED: usize = 16;
+const LONGEST_PLACE: Duration = Duration::from_secs(4);
 /// A request that takes longer lets the next one start, so that a slow webhook holds up only its own pods.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
 const LINGER: Duration = Duration::from_mins(1);
@@ -44,6 +48,7 @@ const LINGER: Duration = Duration::from_mins(1);
 pub(crate) struct Feed<K> {
     pub store: Arc<Store<K>>,
     task: AbortHandle,
+    hurry: Arc<Notify>,
 }
 
 impl<K> Drop for Feed<K> {
@@ -53,27 +58,45 @@ impl<K> Drop for Feed<K> {
 }
 
 impl<K: Kind> Feed<K> {
-    /// `on_health` is called when the first list is in, and when the watch fails or recovers.
+    /// Starts when it has a place among the paced drains, or is told to hurry. `on_health` is called when the first list
+    /// is in, and when the watch fails or recovers.
     fn start(context: &Arc<Context>, store: Store<K>, on_health: impl Fn(&Context) + Send + 'static) -> Self {
         let (store, owner) = (Arc::new(store), Arc::clone(context));
         let (watched, mut health) = (Arc::clone(&store), store.health());
+        let hurry = Arc::new(Notify::new());
+        let hurried = Arc::clone(&hurry);
         let (task, handle) = abortable(async move {
             let context = &*owner;
+            let place = tokio::select! {
+                biased;
+                () = hurried.notified() => None,
+                place = context.workloads.places.acquire() => place.ok(),
+            };
+            let keep_place = async {
+                if let Some(_place) = place {
+                    let _ = timeout(LONGEST_PLACE, hurried.notified()).await;
+                }
+            };
             let follow = async {
                 let starting = context.workloads.starting.acquire().await;
                 let turn = (starting, context.workloads.pod_requests.acquire().await);
                 let pace = Pace { lifetime: Duration::from_secs(290), relist: context.config.relist_period };
-                watched.follow(pace, &context.seams.dice, turn).await;
+                Box::pin(watched.follow(pace, &context.seams.dice, turn)).await;
             };
             let report = async move {
                 while health.changed().await.is_ok() {
                     on_health(context);
                 }
             };
-            futures::join!(follow, report);
+            futures::join!(keep_place, follow, report);
         });
         context.spawn(task.map(drop));
-        Self { store, task: handle }
+        Self { store, task: handle, hurry }
+    }
+
+    /// Takes it out of the pacing: it no longer waits for a place, and keeps none.
+    pub fn hurry(&self) {
+        self.hurry.notify_one();
     }
 
     pub fn health(&self) -> Health {
@@ -98,6 +121,7 @@ pub(crate) struct Workloads {
     pods: Mutex<BTreeMap<String, Weak<Feed<Pod>>>>,
     /// With whether a drain has asked for them since the last check.
     guards: Mutex<Option<(Arc<Guards>, bool)>>,
+    places: Semaphore,
     starting: Semaphore,
     pod_requests: Semaphore,
 }
@@ -107,6 +131,7 @@ impl Default for Workloads {
         Self {
             pods: Mutex::default(),
             guards: Mutex::default(),
+            places: Semaphore::new(PACED),
             starting: Semaphore::new(STARTING),
             pod_requests: Semaphore::new(POD_REQUESTS),
         }
@@ -146,10 +171,11 @@ impl Workloads {
                 Store::new(target, Scope::Cluster, index::of_attachment, listener(this, attachment_changed));
             let wake_all =
                 |context: &Context| context.workloads.watched().iter().for_each(|(node, _)| wake(context, node));
-            Arc::new(Guards {
-                budgets: Feed::start(context, budgets, wake_all),
-                attachments: Feed::start(context, attachments, wake_all),
-            })
+            let (budgets, attachments) =
+                (Feed::start(context, budgets, wake_all), Feed::start(context, attachments, wake_all));
+            budgets.hurry();
+            attachments.hurry();
+            Arc::new(Guards { budgets, attachments })
         };
         let mut slot = self.guards.lock();
         let guards = slot.take().map_or_else(start, |(guards, _)| guards);

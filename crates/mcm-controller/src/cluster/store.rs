@@ -113,19 +113,16 @@ impl<K: Kind> Store<K> {
         struct Head {
             metadata: ObjectMeta,
         }
-        let mut object = match serde_json::from_slice(json) {
-            Ok(object) => object,
-            Err(error) => unreadable::stand_in::<K>(parse::<Head>(json)?.metadata, &error.to_string()),
-        };
-        object.meta_mut().managed_fields = None;
-        Ok(object)
+        serde_json::from_slice(json)
+            .or_else(|error| Ok(unreadable::stand_in(parse::<Head>(json)?.metadata, &error.to_string())))
     }
 
     fn tell(&self, change: Option<Change<K>>) {
         change.into_iter().for_each(|(old, new)| (self.listener)(old.as_deref(), new.as_deref()));
     }
 
-    pub(super) fn put(&self, object: K, listed_at: Option<u64>) -> Arc<K> {
+    pub(super) fn put(&self, mut object: K, listed_at: Option<u64>) -> Arc<K> {
+        object.meta_mut().managed_fields = None;
         let object = Arc::new(object);
         let change = self.read().put(&self.key(&object), Arc::clone(&object), listed_at);
         self.tell(change);

@@ -25,10 +25,9 @@ pub(crate) struct Pace {
 }
 
 #[derive(Deserialize)]
-struct Event<'a> {
+struct Event<'a, T> {
     r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
+    object: T,
 }
 
 impl<K: Kind> Store<K> {
@@ -113,14 +112,18 @@ impl<K: Kind> Store<K> {
     }
 
     fn apply(&self, line: &[u8]) -> Result<()> {
-        let event: Event = parse(line)?;
-        let json = event.object.get().as_bytes();
-        if event.r#type == "ERROR" {
-            return Err(Error::Status(Box::new(parse::<Status>(json)?)));
-        }
-        let object = Self::decode(json)?;
+        // Nearly every event is read in one pass.
+        let (change, object) = match serde_json::from_slice::<Event<K>>(line) {
+            Ok(event) if event.r#type != "ERROR" => (event.r#type, event.object),
+            _ => match parse::<Event<&RawValue>>(line)? {
+                Event { r#type: "ERROR", object } => {
+                    return Err(Error::Status(Box::new(parse::<Status>(object.get().as_bytes())?)));
+                }
+                Event { r#type, object } => (r#type, Self::decode(object.get().as_bytes())?),
+            },
+        };
         let version = object.meta().resource_version.clone();
-        match event.r#type {
+        match change {
             "ADDED" | "MODIFIED" => drop(self.put(object, None)),
             "DELETED" => self.bury(&object),
             _ => {}

@@ -205,7 +205,7 @@ fn decide(context: &Context, machine: Arc<Machine>, fresh: &[Source]) -> (Step, 
     tracked.subscription.take_if(|subscription| Some(&subscription.node) != node_name.as_ref());
     let watch = tracked.subscription.as_ref().map_or(Watch::Off, |subscription| subscription.watch(&machine));
     if let Watch::On(workload) = &watch {
-        tracked.memory.attempts.retain(&workload.pods);
+        tracked.memory.attempts.retain(&workload.pods, now);
     }
     let taint_trouble = node_name.as_ref().and_then(|name| context.taints.trouble(name));
     let no_capacity = BTreeMap::new();
@@ -233,6 +233,9 @@ fn decide(context: &Context, machine: Arc<Machine>, fresh: &[Source]) -> (Step, 
         }
         step => step,
     };
+    if let Some(subscription) = tracked.subscription.as_ref().filter(|_| !machine::is_paced(&seen)) {
+        subscription.pods.hurry();
+    }
     let token_expiry = machine::token_expiry(&seen);
     if matches!(step, Step::Rest(_)) && !machine::needs_watch(&seen) {
         tracked.subscription = None;

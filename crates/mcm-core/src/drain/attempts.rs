@@ -81,7 +81,11 @@ struct Attempt {
 
 /// The requests of one drain.
 #[derive(Clone, Debug, Default)]
-pub struct Attempts(BTreeMap<(String, Verb), Attempt>);
+pub struct Attempts {
+    by_pod: BTreeMap<(String, Verb), Attempt>,
+    /// When a pod was last seen to have left.
+    pub(crate) pod_left_at: Option<Timestamp>,
+}
 
 impl Attempts {
     /// Records that the request is in flight.
@@ -92,9 +96,9 @@ impl Attempts {
                 && !request.is_held
                 && last.circumstances != request.circumstances
         };
-        let last = self.0.remove(&request.key()).filter(|last| !is_obsolete(last));
+        let last = self.by_pod.remove(&request.key()).filter(|last| !is_obsolete(last));
         let (answer, answers) = last.map_or((None, 0), |last| (last.answer, last.answers));
-        self.0.insert(
+        self.by_pod.insert(
             request.key(),
             Attempt { circumstances: request.circumstances.clone(), answer, answers, pause: None },
         );
@@ -102,7 +106,7 @@ impl Attempts {
 
     /// Records its answer. `backoff` gives the delay after so many answers.
     pub fn finish(&mut self, request: &Request, answer: Answer, now: Timestamp, backoff: impl FnOnce(u32) -> Duration) {
-        let Some(attempt) = self.0.get_mut(&request.key()) else { return };
+        let Some(attempt) = self.by_pod.get_mut(&request.key()) else { return };
         // Refusals that only said "not yet" must not slow the retry of a later error.
         let is_repeat = attempt.answer.as_ref() == Some(&answer)
             || !matches!(attempt.answer, Some(Answer::Refused(Refusal::Budget(_), _)));
@@ -112,17 +116,21 @@ impl Attempts {
     }
 
     /// Forgets the pods that have left.
-    pub fn retain(&mut self, pods: &[Arc<Pod>]) {
-        self.0.retain(|(uid, _), _| pods.iter().any(|pod| pod.id() == uid));
+    pub fn retain(&mut self, pods: &[Arc<Pod>], now: Timestamp) {
+        let before = self.by_pod.len();
+        self.by_pod.retain(|(uid, _), _| pods.iter().any(|pod| pod.id() == uid));
+        if self.by_pod.len() < before {
+            self.pod_left_at = Some(now);
+        }
     }
 
     fn get(&self, pod: &Pod, verb: Verb) -> Option<&Attempt> {
-        self.0.get(&(pod.id().to_owned(), verb))
+        self.by_pod.get(&(pod.id().to_owned(), verb))
     }
 
     /// When to send the request, or `None` while it is in flight.
     pub(super) fn due_at(&self, request: &Request, budgets: &[Arc<Budget>]) -> Option<Timestamp> {
-        let Some(attempt) = self.0.get(&request.key()) else { return Some(Timestamp::MIN) };
+        let Some(attempt) = self.by_pod.get(&request.key()) else { return Some(Timestamp::MIN) };
         let (answered_at, backoff_ends) = attempt.pause?;
         let has_news = attempt.circumstances != request.circumstances;
         Some(match &attempt.answer {

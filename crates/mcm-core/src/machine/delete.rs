@@ -130,6 +130,11 @@ fn is_dead(seen: &Seen) -> bool {
     seen.node().and_then(drain::dead_at).is_some_and(|dead_at| seen.now >= dead_at)
 }
 
+/// Whether nothing has ended or overridden the drain.
+pub(super) fn is_orderly(seen: &Seen) -> bool {
+    seen.memory.deleted.is_none() && !is_vouched_for(seen) && !is_dead(seen) && overridden(seen).is_none()
+}
+
 fn drain(seen: &Seen) -> Option<Next> {
     let (node_name, memory) = (node_name(seen)?, seen.memory);
     if memory.deleted.is_some() || matches!(memory.in_flight, Some((Call::Delete, _))) {

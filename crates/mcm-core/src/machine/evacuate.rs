@@ -1,5 +1,7 @@
 //! Runs the drain for a Machine. Deletion, in-place updates and preservation all go through here.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use mcm_api::{
     Metadata,
@@ -8,9 +10,9 @@ use mcm_api::{
 
 use super::{Action, Next, Reason, Seen, Source, Trouble, Watch, reason::Stage};
 use crate::{
-    drain::{self, Blocker, Drain, Override, Progress, Record},
+    drain::{self, Blocker, Cause, Drain, Override, Progress, Record},
     text::is_true,
-    time::Wake,
+    time::{Wake, after},
     view::Node,
 };
 
@@ -36,13 +38,24 @@ pub(super) fn step(seen: &Seen, node_name: &str, overridden: Option<Override>) -
     let drain = Drain { node_name, node: seen.node(), workload, record, attempts, overridden, settings, now };
     Evacuation::Next(match drain.next() {
         Progress::Done => return Evacuation::Done { is_empty: workload.pods.iter().all(|pod| pod.stays()) },
-        Progress::Wait(blockers, wake) => return Evacuation::Held(blockers, wake),
+        Progress::Wait(blockers, wake) => match settles_at(seen, &blockers) {
+            Some(time) => Next::Stay(wake.or(Wake::at(time))),
+            None => return Evacuation::Held(blockers, wake),
+        },
         Progress::Record(record) => Next::Do(Action::Update(Box::new(record.stored_in(seen.machine)))),
         // The force label or a short timeout may have been taken back since the cache saw it.
         Progress::Send(requests) => overridden
             .and_then(|_| seen.reread(&[Source::Machine, Source::Node]))
             .unwrap_or(Next::Do(Action::Drain(requests))),
     })
+}
+
+/// While pods stop one after another, the status is not rewritten for each. It catches up when they pause.
+fn settles_at(seen: &Seen, blockers: &[Blocker]) -> Option<Timestamp> {
+    let are_stopping =
+        blockers.iter().all(|blocker| matches!(blocker.cause, Cause::Stopping | Cause::StuckTerminating));
+    let time = after(seen.memory.attempts.pod_left_at?, Duration::from_secs(2));
+    (are_stopping && seen.now < time).then_some(time)
 }
 
 /// Drains a Node whose VM stays. Nothing fences its pods, so none is ever force-deleted.

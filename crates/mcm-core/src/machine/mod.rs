@@ -180,3 +180,8 @@ pub fn needs_watch(seen: &Seen) -> bool {
         false => in_place::is_draining(seen) || preservation::is_draining(seen),
     }
 }
+
+/// Whether the drain is an orderly one that is taking its course. Only such drains wait for one another to start.
+pub fn is_paced(seen: &Seen) -> bool {
+    seen.machine.is_deleting() && delete::is_orderly(seen) && seen.memory.blockers().is_empty()
+}

@@ -188,3 +188,20 @@ fn the_token_goes_only_after_a_create_in_flight_has_ended() {
     rig.memory.learn(Call::Create, Finding::Absent, at(7));
     assert!(rig.run(7).contains("RemoveToken"));
 }
+
+#[test]
+fn the_status_names_stopping_pods_once_and_catches_up_when_they_pause() {
+    let mut rig = Rig::running();
+    let pods = |patch: Value| (0..3).map(|n| pod(&format!("web-{n}"), patch.clone())).collect();
+    rig.workload.pods = pods(json!({}));
+    rig.delete(100);
+    rig.run(100);
+    rig.workload.pods = pods(crate::fixtures::stopping(100));
+    assert_eq!(rig.run(106), "[Terminating]");
+    for now in [107, 108] {
+        rig.workload.pods.pop();
+        rig.memory.attempts.retain(&rig.workload.pods, at(now));
+        assert_eq!((rig.run(now), rig.wake), (String::new(), Wake::at(at(now + 2))));
+    }
+    assert!(rig.run(110) == "[Terminating]" && rig.description().contains("pod app/web-0 still stopping"));
+}
