@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help tools build crds docs lint lint-aws audit test test-aws test-vms demo sandbox release simulate replay soak bench
+.PHONY: help tools build crds docs lint lint-aws audit test package test-aws test-vms demo sandbox release simulate replay soak bench
 
 # Always the whole workspace: Cargo then picks the same features each time, and builds nothing twice.
 WORKSPACE := --workspace --locked
@@ -54,6 +54,9 @@ audit: ## Check the dependencies against RustSec's advisories, which needs the n
 
 test: tools ## Run the unit tests, and the integration tests on a real control plane
 	cargo test $(WORKSPACE)
+
+package: ## Package the library crates, and build each from its package
+	cargo package --locked --allow-dirty $(addprefix --package mcm-,api core provider provider-http controller)
 
 test-aws: ## Test the AWS provider against an emulator; its SDK takes minutes to compile
 	hack/test-aws.sh

@@ -24,7 +24,6 @@ fn boolean(text: &str) -> Result<bool, &'static str> {
 
 /// Makes a switch take `--flag` and `--flag=false`, but not `--flag false`.
 pub(super) fn switch(flag: Arg) -> Arg {
-    let flag = if flag.get_default_values().is_empty() { flag.default_value("false") } else { flag };
     let flag = flag.action(ArgAction::Set).required(false).num_args(0..=1).require_equals(true);
     flag.default_missing_value("true").value_name("BOOL").value_parser(ValueParser::new(boolean))
 }

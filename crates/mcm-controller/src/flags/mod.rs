@@ -24,7 +24,11 @@ use crate::{
 pub fn command<A: Args>() -> Command {
     let own = A::augment_args(Command::new("machine-controller-manager").next_help_heading("Provider"));
     let is_switch = |flag: &clap::Arg| matches!(flag.get_action(), ArgAction::SetTrue);
-    let all = Flags::augment_args(own).mut_args(|flag| if is_switch(&flag) { go::switch(flag) } else { flag });
+    let all = Flags::augment_args(own).mut_args(|flag| match (is_switch(&flag), flag.get_default_values()) {
+        (true, []) => go::switch(flag.default_value("false")),
+        (true, _) => go::switch(flag),
+        (false, _) => flag,
+    });
     ignored::add_to(all)
         .about("Creates, heals, drains and deletes the VMs behind a cluster's nodes.")
         .long_about(None)
