@@ -56,7 +56,7 @@ test: tools ## Run the unit tests, and the integration tests on a real control p
 	cargo test $(WORKSPACE)
 
 package: ## Package the library crates, and build each from its package
-	cargo package --locked --allow-dirty $(addprefix --package mcm-,api core provider provider-http controller)
+	cargo package --locked --allow-dirty $(ARGS) $(addprefix --package mcm-,api core provider provider-http controller)
 
 test-aws: ## Test the AWS provider against an emulator; its SDK takes minutes to compile
 	hack/test-aws.sh
