@@ -85,6 +85,7 @@ extraEnv: []
 extraVolumeMounts: []
 extraVolumes: []
 
+# Sized for 1,000 Machines; see docs/performance.md.
 resources:
   requests:
     cpu: 10m
