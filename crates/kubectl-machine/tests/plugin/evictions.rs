@@ -197,7 +197,8 @@ async fn a_budget_that_bare_pods_on_two_nodes_would_spend_stalls_although_each_n
 #[tokio::test]
 async fn a_budget_that_two_nodes_share_delays() {
     let mut trial = Trial::new().await;
-    trial.settle([deployment("a", 1, &trial.here), deployment("b", 1, &trial.there), most(1)], 2, [2, 2]).await;
+    // Not `maxUnavailable`: between an eviction and its replacement, that would lose sight of a whole Deployment.
+    trial.settle([deployment("a", 1, &trial.here), deployment("b", 1, &trial.there), least(1)], 2, [2, 2]).await;
     trial.is_delayed("BudgetShared").await;
 }
 
