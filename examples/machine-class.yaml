@@ -1,5 +1,6 @@
 # What Machines are made from: a Secret with the boot script, and a MachineClass for each kind of VM.
 # Apply this file first. A Machine whose class is missing waits for it, and says so in its status.
+# The examples use the namespace `default`, as the sandbox does. Elsewhere, put in the controller's namespace.
 
 # The provider gets every key of this Secret, so the cloud's credentials can go here too.
 apiVersion: v1
