@@ -78,7 +78,7 @@ log:
   # From 4 on, each evicted pod is logged too.
   verbosity: 0
 
-# Further flags, such as --machine-drain-timeout=1h. Those that other values set are refused here.
+# Further flags, such as --machine-drain-timeout=1h. Those that the roles or probes depend on are refused here.
 extraArgs: []
 # As in a container and its pod.
 extraEnv: []
