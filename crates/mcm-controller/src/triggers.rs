@@ -1,6 +1,6 @@
 //! Who is woken by which change.
 
-use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Metadata, Phase};
+use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Metadata};
 use mcm_core::{
     taints,
     view::{Node, Secret},
@@ -48,9 +48,7 @@ pub(crate) fn machine(context: &Context, old: Option<&Machine>, new: Option<&Mac
             fleet::wake_for_machine(context, machine);
         }
     }
-    context
-        .machine_state
-        .note_health(old, new.filter(|machine| matches!(machine.phase(), Phase::Unknown | Phase::InPlaceUpdateFailed)));
+    context.machine_state.note_change(old, new);
 }
 
 pub(crate) fn class(context: &Context, old: Option<&MachineClass>, new: Option<&MachineClass>) {

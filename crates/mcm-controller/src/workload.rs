@@ -38,10 +38,12 @@ const POD_REQUESTS: usize = 32;
 const STARTING: usize = 2;
 /// How many orderly drains move their pods at a time, and for how long one may keep the next from starting. So a mass
 /// deletion goes no faster than the kubelets stop pods, and holds few pods in memory.
-const PACED: usize = 16;
+pub(crate) const PACED: usize = 16;
 const LONGEST_PLACE: Duration = Duration::from_secs(4);
 /// A request that takes longer lets the next one start, so that a slow webhook holds up only its own pods.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
+/// For how long the news about a node's pods is gathered, so that its drain is not decided anew for each.
+pub(crate) const GATHER: Duration = Duration::from_millis(250);
 const LINGER: Duration = Duration::from_mins(1);
 
 /// A store, and the watch that feeds it for as long as this lives.
@@ -155,7 +157,7 @@ impl Workloads {
         let mut feeds = self.pods.lock();
         feeds.get(node).and_then(Weak::upgrade).unwrap_or_else(|| {
             let (one, other) = (node.to_owned(), node.to_owned());
-            let on_change = listener(&Arc::downgrade(context), move |context, _, _| wake(context, &one));
+            let on_change = listener(&Arc::downgrade(context), move |context, _, new| pod_changed(context, &one, new));
             let store = Store::new(&context.seams.target, Scope::Node(node.into()), index::none, on_change);
             let feed = Arc::new(Feed::start(context, store, move |context| wake(context, &other)));
             feeds.insert(node.into(), Arc::downgrade(&feed));
@@ -228,10 +230,26 @@ impl Subscription {
     }
 }
 
+fn pod_changed(context: &Context, node: &str, new: Option<&Pod>) {
+    let is_empty = || {
+        let feed = context.workloads.pods.lock().get(node).and_then(Weak::upgrade);
+        feed.is_none_or(|feed| feed.store.read().all().all(|pod| pod.stays()))
+    };
+    wake_after(context, node, (new.is_some() || !is_empty()).then_some(GATHER));
+}
+
 fn wake(context: &Context, node: &str) {
-    let on = context.config.controllers;
+    wake_after(context, node, None);
+}
+
+/// Taint eviction is woken at once in any case.
+fn wake_after(context: &Context, node: &str, delay: Option<Duration>) {
+    let (on, queue) = (context.config.controllers, &context.machine_state.queue);
     for machine in context.machines.with((index::NODE, node)).iter().filter(|_| on.machine) {
-        context.machine_state.queue.resume(machine.name());
+        match delay {
+            Some(delay) => queue.wake_after(machine.name(), delay),
+            None => queue.resume(machine.name()),
+        }
     }
     if on.taint_eviction {
         context.taints.queue.wake(node);

@@ -52,6 +52,7 @@ struct Pass<'a> {
     key: &'a str,
     is_fresh: bool,
     done: BTreeSet<Work>,
+    has_failed: bool,
     held: BTreeSet<String>,
 }
 
@@ -83,7 +84,7 @@ impl Pools {
     /// A pass costs in proportion to its pool, so a large one gathers the changes of a longer while.
     fn wake_soon(&self, key: &str) {
         let size = self.tracked.lock().get(key).map_or(0, |tracked| tracked.size);
-        self.queue.wake_after(key, Duration::from_millis(20 + 2 * size as u64));
+        self.queue.wake_after(key, Duration::from_millis(20 + 4 * size as u64));
     }
 }
 
@@ -154,7 +155,8 @@ impl Pool {
 }
 
 async fn reconcile(context: &Context, key: String) -> Option<Duration> {
-    let mut pass = Pass { context, key: &key, is_fresh: false, done: BTreeSet::new(), held: BTreeSet::new() };
+    let mut pass =
+        Pass { context, key: &key, is_fresh: false, done: BTreeSet::new(), has_failed: false, held: BTreeSet::new() };
     let mut repeats = BTreeMap::<Work, usize>::new();
     let (mut has_more, mut is_restless) = (false, false);
     loop {
@@ -240,6 +242,10 @@ impl Pass<'_> {
         match self.execute(action, pool).await {
             Ok(()) => {
                 self.remember(|tracked| tracked.memory.succeed(&work, context.now()));
+                // In a busy pool, a status is out of date as soon as it is written. What changed it brings the next pass.
+                if matches!(work, Work::Status(_)) {
+                    self.done.insert(work.clone());
+                }
                 let set = work.set().and_then(|name| pool.members.iter().find(|member| member.set.name() == name));
                 for notice in notices {
                     info!(pool = self.key, set = work.set(), reason = notice.reason, "{}", notice.message);
@@ -260,7 +266,7 @@ impl Pass<'_> {
         warn!(pool = self.key, ?work, %error, "a step failed; retrying");
         context.seams.metrics.failure(&context.pools.queue);
         // The write may have taken effect, and the wait for its answer was long enough for anything else to change.
-        self.is_fresh = false;
+        (self.is_fresh, self.has_failed) = (false, true);
         self.done.insert(work.clone());
         let backoff = |failures| Policy::REQUEST.delay(failures, &context.seams.dice).max(error.retry_after());
         self.remember(|tracked| tracked.memory.fail(work, &error.to_string(), context.now(), backoff));
@@ -277,7 +283,7 @@ impl Pass<'_> {
                 passes => Policy::REQUEST.delay(passes, &context.seams.dice),
             };
             // Work that failed in this pass may be due again already.
-            let retry = (!self.done.is_empty()).then_some(if has_more { again } else { Duration::from_millis(500) });
+            let retry = has_more.then_some(again).or(self.has_failed.then_some(Duration::from_millis(500)));
             wake.into_iter().chain(retry).min()
         })
     }

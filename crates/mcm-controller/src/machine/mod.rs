@@ -23,8 +23,14 @@ use parking_lot::Mutex;
 use tracing::warn;
 
 use crate::{
-    classes::ClassView, cluster::Term, context::Context, fleet, index, metrics::Metrics, queue::Queue, retry::Policy,
-    workload::Subscription,
+    classes::ClassView,
+    cluster::Term,
+    context::Context,
+    fleet, index,
+    metrics::Metrics,
+    queue::Queue,
+    retry::Policy,
+    workload::{PACED, Subscription},
 };
 
 /// A pass that does one chore more often than this is going round in circles.
@@ -45,6 +51,8 @@ pub(crate) struct Machines {
     tracked: Mutex<BTreeMap<String, Box<Tracked>>>,
     /// The Machines that wait for a repair, whose fate depends on their siblings.
     unhealthy: Mutex<BTreeSet<String>>,
+    /// How many Machines are being deleted.
+    deleting: Mutex<usize>,
     /// Held from the fresh read of a pool until a Machine of it has been given up.
     repair: tokio::sync::Mutex<()>,
 }
@@ -72,6 +80,7 @@ impl Machines {
             queue: Queue::new(metrics.queue("machine")),
             tracked: Mutex::default(),
             unhealthy: Mutex::default(),
+            deleting: Mutex::default(),
             repair: Default::default(),
         }
     }
@@ -80,7 +89,13 @@ impl Machines {
         self.queue.run(context.config.workers, |name| Box::pin(reconcile(context, name))).await;
     }
 
-    pub fn note_health(&self, old: Option<&Machine>, unhealthy: Option<&Machine>) {
+    /// Keeps track of the Machines that are unhealthy or being deleted.
+    pub fn note_change(&self, old: Option<&Machine>, new: Option<&Machine>) {
+        let [was_deleting, is_deleting] = [old, new].map(|it| usize::from(it.is_some_and(Machine::is_deleting)));
+        let mut deleting = self.deleting.lock();
+        *deleting = (*deleting + is_deleting).saturating_sub(was_deleting);
+
+        let unhealthy = new.filter(|machine| matches!(machine.phase(), Phase::Unknown | Phase::InPlaceUpdateFailed));
         let mut names = self.unhealthy.lock();
         if let Some(machine) = old {
             names.remove(machine.name());
@@ -220,6 +235,7 @@ fn decide(context: &Context, machine: Arc<Machine>, fresh: &[Source]) -> (Step, 
         same_vm: &|machine_id, node_id| context.cloud.same_vm(machine_id, node_id),
         pool: &|| pool(context, &machine),
         watch: &watch,
+        drains_take_turns: *context.machine_state.deleting.lock() > PACED,
         taint_trouble: taint_trouble.as_deref(),
         sight: &context.sight.lock(),
         memory: &tracked.memory,

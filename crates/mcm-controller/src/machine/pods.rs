@@ -21,7 +21,7 @@ use crate::{
     context::Context,
     index,
     retry::Policy,
-    workload::Subscription,
+    workload::{GATHER, Subscription},
 };
 
 /// Marking a pod must not hold up its removal.
@@ -45,9 +45,12 @@ pub(super) fn start(context: &Arc<Context>, requests: Vec<Request>, basis: Basis
             let (answer, patience) = context.workloads.in_turn(exchange).await;
             note(context, machine.name(), &request, &answer);
             let backoff = |answers| Policy::POD.delay(answers, &context.seams.dice).max(patience);
-            let state = &context.machine_state;
+            let (state, is_routine) = (&context.machine_state, answer == Answer::Accepted);
             state.remember(&machine, |memory| memory.attempts.finish(&request, answer, context.now(), backoff));
-            state.queue.resume(machine.name());
+            match is_routine {
+                true => state.queue.wake_after(machine.name(), GATHER),
+                false => state.queue.resume(machine.name()),
+            }
         });
     }
 }

@@ -180,13 +180,13 @@ fn await_drain(seen: &Seen, blockers: Vec<Blocker>) -> Next {
 
 /// Closes the Node to new pods and to traffic. Only the cordon of an orderly drain is worth waiting for.
 fn close(seen: &Seen, node: &Node, is_optional: bool) -> Option<Action> {
-    let mut closed = node.clone();
-    closed.spec.unschedulable = true;
-    if node.label(EXCLUDE_FROM_LOAD_BALANCERS).is_none() {
-        closed.set_label(EXCLUDE_FROM_LOAD_BALANCERS, Some("true"));
-    }
-    if closed != *node && !(is_optional && seen.setback(Chore::Node).is_some()) {
-        return Some(Action::UpdateNode(Box::new(closed)));
+    let exclusion = node.label(EXCLUDE_FROM_LOAD_BALANCERS);
+    let is_open = !node.spec.unschedulable || exclusion.is_none();
+    if is_open && !(is_optional && seen.setback(Chore::Node).is_some()) {
+        let mut closed = Box::new(node.clone());
+        closed.spec.unschedulable = true;
+        closed.set_label(EXCLUDE_FROM_LOAD_BALANCERS, exclusion.or(Some("true")));
+        return Some(Action::UpdateNode(closed));
     }
     let present = node.condition(TERMINATING);
     if present.is_some_and(|it| it.status == ConditionStatus::True) || seen.setback(Chore::NodeStatus).is_some() {

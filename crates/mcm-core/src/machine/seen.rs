@@ -70,6 +70,8 @@ pub struct Seen<'a> {
     pub pool: &'a dyn Fn() -> Pool,
     /// What runs on its Node.
     pub watch: &'a Watch,
+    /// Whether more Machines are being deleted than may start to drain at once.
+    pub drains_take_turns: bool,
     /// Why taint eviction fails on its Node, if it does.
     pub taint_trouble: Option<&'a str>,
     /// When the clusters were in sight.

@@ -161,8 +161,11 @@ fn sentences(seen: &Seen, reason: &Reason) -> String {
         Reason::NothingToDrain => format!("Deleting since {since}. No node is known to need a drain."),
         Reason::Hooks(hooks) => format!("Deletion is held since {since}, with no deadline{}.", listed(hooks)),
         Reason::Draining { blockers, start, deadline, overridden } => {
+            let may_queue =
+                seen.drains_take_turns && machine.is_deleting() && blockers.is_empty() && overridden.is_none();
+            let turn = if may_queue { " Many Machines are being deleted, so their drains start in turn." } else { "" };
             format!(
-                "Draining node {node} since {}{}. {}",
+                "Draining node {node} since {}{}.{turn} {}",
                 clock(*start),
                 listed(blockers),
                 terms(*deadline, *overridden)

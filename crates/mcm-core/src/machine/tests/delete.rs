@@ -205,3 +205,15 @@ fn the_status_names_stopping_pods_once_and_catches_up_when_they_pause() {
     }
     assert!(rig.run(110) == "[Terminating]" && rig.description().contains("pod app/web-0 still stopping"));
 }
+
+#[test]
+fn a_drain_among_many_says_in_its_first_status_that_it_takes_turns() {
+    for (drains_take_turns, is_forced, says_so) in [(true, false, true), (false, false, false), (true, true, false)] {
+        let mut rig = Rig { drains_take_turns, ..Rig::running() };
+        rig.workload.pods = vec![pod("web", json!({}))];
+        rig.edit(json!({ "metadata": { "labels": { "force-deletion": is_forced.to_string() } } }));
+        rig.delete(100);
+        assert_eq!(rig.run(100).matches("[Terminating]").count(), 1);
+        assert_eq!(rig.description().contains("their drains start in turn"), says_so, "{}", rig.description());
+    }
+}
