@@ -15,7 +15,8 @@ use crate::wire::{is_zero, kind};
 #[schemars(!remote)]
 #[schemars(extend("required" = ["providerSpec"]))]
 pub struct MachineClass {
-    /// Name, labels and the other standard metadata.
+    /// Name, labels and the other standard metadata, except for `managedFields`.
+    #[serde(deserialize_with = "crate::without_managed_fields")]
     #[schemars(skip)]
     pub metadata: ObjectMeta,
     /// The provider that the class is meant for, such as AWS.

@@ -16,7 +16,8 @@ use crate::{
 #[serde(remote = "Self", default, rename_all = "camelCase")]
 #[schemars(!remote)]
 pub struct MachineDeployment {
-    /// Name, labels and the other standard metadata.
+    /// Name, labels and the other standard metadata, except for `managedFields`.
+    #[serde(deserialize_with = "crate::without_managed_fields")]
     #[schemars(skip)]
     pub metadata: ObjectMeta,
     /// The size of the pool, its Machines, and how to roll them.

@@ -29,7 +29,7 @@ pub use machine::{ClassReference, Machine, MachineSpec, MachineTemplate, same_vm
 pub use machine_status::{
     BlockerStatus, CurrentStatus, LastOperation, MachineStatus, ObjectName, OperationState, OperationType, Phase,
 };
-pub use meta::{LabelRequirement, LabelSelector, Labels, Metadata, TemplateMeta};
+pub use meta::{LabelRequirement, LabelSelector, Labels, Metadata, TemplateMeta, without_managed_fields};
 pub use node::{
     Address, ConditionStatus, ConfigMapSource, ConfigSource, NodeCondition, NodeTemplate, NodeTemplateSpec, Taint,
 };

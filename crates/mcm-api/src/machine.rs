@@ -14,7 +14,8 @@ use crate::{
 #[serde(remote = "Self", default, rename_all = "camelCase")]
 #[schemars(!remote)]
 pub struct Machine {
-    /// Name, labels and the other standard metadata.
+    /// Name, labels and the other standard metadata, except for `managedFields`.
+    #[serde(deserialize_with = "crate::without_managed_fields")]
     #[schemars(skip)]
     pub metadata: ObjectMeta,
     /// The VM to create, and how to look after it.

@@ -13,6 +13,33 @@ use crate::wire::{is_zero, null_as_zero};
 /// Labels or annotations.
 pub type Labels = BTreeMap<String, String>;
 
+/// Reads metadata and skips its `managedFields`, which are half of an object and most of the cost of reading it.
+///
+/// The API server keeps them when an object is written back without them.
+pub fn without_managed_fields<'de, D: serde::Deserializer<'de>>(from: D) -> Result<k8s::ObjectMeta, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(remote = "k8s::ObjectMeta", rename_all = "camelCase")]
+    struct Fields {
+        annotations: Option<Labels>,
+        creation_timestamp: Option<k8s::Time>,
+        deletion_grace_period_seconds: Option<i64>,
+        deletion_timestamp: Option<k8s::Time>,
+        finalizers: Option<Vec<String>>,
+        generate_name: Option<String>,
+        generation: Option<i64>,
+        labels: Option<Labels>,
+        #[serde(skip)]
+        managed_fields: Option<Vec<k8s::ManagedFieldsEntry>>,
+        name: Option<String>,
+        namespace: Option<String>,
+        owner_references: Option<Vec<OwnerReference>>,
+        resource_version: Option<String>,
+        self_link: Option<String>,
+        uid: Option<String>,
+    }
+    Fields::deserialize(from)
+}
+
 /// The metadata that a template passes on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]

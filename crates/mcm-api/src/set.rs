@@ -15,7 +15,8 @@ use crate::{
 #[serde(remote = "Self", default, rename_all = "camelCase")]
 #[schemars(!remote)]
 pub struct MachineSet {
-    /// Name, labels and the other standard metadata.
+    /// Name, labels and the other standard metadata, except for `managedFields`.
+    #[serde(deserialize_with = "crate::without_managed_fields")]
     #[schemars(skip)]
     pub metadata: ObjectMeta,
     /// How many Machines to keep, and of what kind.

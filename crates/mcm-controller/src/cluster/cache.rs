@@ -89,6 +89,10 @@ impl<K: Kind> Cache<K> {
                 known.tick = if is_it { self.tick } else { known.tick };
                 return None;
             }
+            if (self.terms)(&known.object) == (self.terms)(&object) {
+                let old = std::mem::replace(known, Entry { object: Arc::clone(&object), tick: self.tick });
+                return Some((Some(old.object), Some(object)));
+            }
         }
         let old = self.take(key);
         let key: Arc<str> = key.into();

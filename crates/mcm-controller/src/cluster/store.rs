@@ -50,10 +50,9 @@ pub(crate) struct Store<K> {
 }
 
 #[derive(Deserialize)]
-struct Page<'a> {
+struct Page<T> {
     metadata: ListMeta,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
+    items: Option<Vec<T>>,
 }
 
 impl<K: Kind> Store<K> {
@@ -111,18 +110,27 @@ impl<K: Kind> Store<K> {
     pub(super) fn decode(json: &[u8]) -> Result<K> {
         #[derive(Deserialize)]
         struct Head {
+            #[serde(deserialize_with = "mcm_api::without_managed_fields")]
             metadata: ObjectMeta,
         }
         serde_json::from_slice(json)
             .or_else(|error| Ok(unreadable::stand_in(parse::<Head>(json)?.metadata, &error.to_string())))
     }
 
+    /// Nearly every page is read in one pass.
+    fn decode_page(json: &[u8]) -> Result<Page<K>> {
+        serde_json::from_slice(json).or_else(|_| {
+            let Page::<&RawValue> { metadata, items } = parse(json)?;
+            let items = items.into_iter().flatten().map(|item| Self::decode(item.get().as_bytes()));
+            Ok(Page { metadata, items: Some(items.collect::<Result<_>>()?) })
+        })
+    }
+
     fn tell(&self, change: Option<Change<K>>) {
         change.into_iter().for_each(|(old, new)| (self.listener)(old.as_deref(), new.as_deref()));
     }
 
-    pub(super) fn put(&self, mut object: K, listed_at: Option<u64>) -> Arc<K> {
-        object.meta_mut().managed_fields = None;
+    pub(super) fn put(&self, object: K, listed_at: Option<u64>) -> Arc<K> {
         let object = Arc::new(object);
         let change = self.read().put(&self.key(&object), Arc::clone(&object), listed_at);
         self.tell(change);
@@ -151,10 +159,9 @@ impl<K: Kind> Store<K> {
             params.limit = Some(PAGE);
         }
         loop {
-            let body = self.api.send(self.url().list(&params)).await?;
-            let page: Page = parse(&body)?;
+            let page = Self::decode_page(&self.api.send(self.url().list(&params)).await?)?;
             for item in page.items.into_iter().flatten() {
-                self.put(Self::decode(item.get().as_bytes())?, listed_at);
+                self.put(item, listed_at);
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
@@ -191,8 +198,7 @@ impl<K: Kind> Store<K> {
     pub async fn catch_up(&self, known: &K) -> Result<()> {
         let params = ListParams::default().fields(&format!("metadata.name={}", known.name()));
         let body = self.api.send(Self::url_of(known).list(&params)).await?;
-        let item = parse::<Page>(&body)?.items.into_iter().flatten().next();
-        self.replace(known, item.map(|item| Self::decode(item.get().as_bytes())).transpose()?);
+        self.replace(known, Self::decode_page(&body)?.items.into_iter().flatten().next());
         Ok(())
     }
 
@@ -236,12 +242,12 @@ impl<K: Kind> Store<K> {
     where
         K: Serialize,
     {
-        self.patch(old, None, Patch::Merge(at_version(patch::between(old, new), old))).await
+        self.patch(old, None, Patch::Merge(at_version(patch::between(old, new), old)?)).await
     }
 
     /// The same for the status.
     pub async fn report<S: Serialize>(&self, object: &K, old: &S, new: &S) -> Result<Arc<K>> {
-        self.patch(object, Some("status"), Patch::Merge(at_version(patch::between_statuses(old, new), object))).await
+        self.patch(object, Some("status"), Patch::Merge(at_version(patch::between_statuses(old, new), object)?)).await
     }
 
     /// Merges into the status of a built-in kind, whose conditions merge by their type. Only the UID must match.
@@ -294,9 +300,10 @@ impl<K: Kind> Store<K> {
     }
 }
 
-fn at_version(mut patch: Value, object: &impl Metadata) -> Value {
+fn at_version(patch: serde_json::Result<Value>, object: &impl Metadata) -> Result<Value> {
+    let mut patch = patch.map_err(|error| Error::NotSent(error.to_string()))?;
     patch["metadata"]["resourceVersion"] = json!(object.meta().resource_version);
-    patch
+    Ok(patch)
 }
 
 /// The answer to the write that ends an object is the object, with nothing left to hold it.

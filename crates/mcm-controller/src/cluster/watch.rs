@@ -96,18 +96,20 @@ impl<K: Kind> Store<K> {
             let chunk = match timeout(patience, body.frame()).await {
                 Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
                 Ok(Some(Err(_)) | None) => return Ok(()),
-                // Not every server sends bookmarks, so this silence proves nothing. A new connection costs little.
+                // Not every server sends bookmarks, so this silence proves nothing. A new watch costs little.
                 Err(_) if Instant::now() < overdue_at => return Ok(()),
                 Err(_) => return Err(self.api.note_stall(heard_at.elapsed())),
             };
             *heard_at = Instant::now();
-            for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
-                match (piece.ends_with(b"\n"), unread.is_empty()) {
-                    (true, true) => self.apply(piece)?,
-                    (true, false) => self.apply(&[&std::mem::take(&mut unread), piece].concat())?,
-                    (false, _) => unread.extend_from_slice(piece),
+            let mut rest = &*chunk;
+            while let Some(end) = memchr::memchr(b'\n', rest) {
+                match unread.is_empty() {
+                    true => self.apply(&rest[..end])?,
+                    false => self.apply(&[&std::mem::take(&mut unread), &rest[..end]].concat())?,
                 }
+                rest = &rest[end + 1..];
             }
+            unread.extend_from_slice(rest);
         }
     }
 

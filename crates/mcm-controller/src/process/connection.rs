@@ -23,6 +23,15 @@ const PERIOD: Duration = Duration::from_secs(5);
 const IN_CLUSTER_FILES: [&str; 2] =
     ["/var/run/secrets/kubernetes.io/serviceaccount/token", "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt"];
 
+/// With two crypto backends in a binary, rustls panics unless one was chosen. An extension may have chosen already.
+pub(super) fn choose_cryptography() {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds small and without CMake")]
+    let mut ring = rustls::crypto::ring::default_provider();
+    // ring's first choice, P-384, makes a handshake many times dearer.
+    ring.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    let _ = ring.install_default();
+}
+
 pub(super) struct Connection {
     pub api: Api,
     source: Source,
@@ -113,7 +122,7 @@ impl Source {
         config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
         let host =
             config.cluster_url.authority().map(|it| it.as_str().rsplit('@').next().unwrap_or_default().to_owned());
-        Ok((Client::try_from(config).map_err(|error| failed(&error))?, host.unwrap_or_default()))
+        Ok((super::http2::client(config).map_err(|error| failed(&*error))?, host.unwrap_or_default()))
     }
 
     fn fingerprint(&self) -> u64 {

@@ -69,7 +69,7 @@ impl Candidate {
         let (mut elected, period) = (Some(elected), self.timing.leader_elect_retry_period);
         loop {
             for seat in &self.seats {
-                // A try that hangs must leave time for the next, which gets another connection.
+                // A try that hangs must leave time for the next, which gets a new connection.
                 let patience = period.max(self.timing.leader_elect_renew_deadline / 3);
                 match timeout(patience, self.claim(seat)).await.unwrap_or_else(|_| Err(self.api.note_stall(patience))) {
                     Ok(true) => {}

@@ -1,10 +1,12 @@
 //! The process around the controllers: its log, its endpoints, its checks, its Leases and its end.
 
 mod connection;
+mod http2;
 mod leader;
 mod logging;
 mod permissions;
 mod preflight;
+mod runtime;
 mod server;
 
 use std::{
@@ -44,15 +46,9 @@ pub(crate) fn main<A: Args>(provider: impl AsyncFnOnce(A) -> Result<Option<Arc<d
     let Parsed { flags, own, ignored } = flags::parse::<A>(std::env::args_os()).unwrap_or_else(|error| error.exit());
     logging::start(flags.process.logging_format, flags.process.v);
     ignored.into_iter().for_each(|(flag, why)| warn!("--{flag} has no effect. {why}."));
-    // With two crypto backends in a binary, rustls panics unless one was chosen. An extension may have chosen already.
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds small and without CMake")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    connection::choose_cryptography();
 
-    // One thread is enough for thousands of Machines, and keeps the process small.
-    let result = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map_err(|error| format!("cannot start: {error}"));
+    let result = runtime::build().map_err(|error| format!("cannot start: {error}"));
     let result = result.and_then(|runtime| {
         let result = runtime.block_on(async { Box::pin(run(&flags, provider(own).await?)).await });
         runtime.shutdown_background();
