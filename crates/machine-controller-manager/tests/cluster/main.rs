@@ -12,5 +12,6 @@ mod modes;
 mod objects;
 mod safety;
 mod taints;
+mod traffic;
 mod workload;
 mod world;

@@ -1,9 +1,9 @@
-//! Credentials that rotate, and connections that die.
+//! Credentials that rotate, and connections that fill up or die.
 
 use std::{fs, path::Path, time::Duration};
 
 use jiff::Timestamp;
-use mcm_sandbox::{Controller, Link, cloud::Call, control_plane::Identity, wait_for};
+use mcm_sandbox::{ControlPlane, Controller, Link, cloud::Call, control_plane::Identity, wait_for};
 use serde_json::{Value, json};
 
 use super::probes::until_ready;
@@ -90,4 +90,21 @@ async fn a_silent_connection_is_replaced_in_time_and_its_stale_news_destroys_not
     world.reaches(vm.machine(), "Running").await;
     assert_eq!((world.cloud.vms().len(), world.cloud.calls_to(Call::DeleteMachine).len()), (1, 0));
     controller.ensure_running().unwrap();
+}
+
+#[tokio::test]
+async fn more_watches_than_one_connection_may_carry_hold_up_no_request() {
+    const STREAMS: usize = 100;
+    let limit = format!("--http2-max-streams-per-connection={STREAMS}");
+    let plane = ControlPlane::builder().without_controllers().api_server_flags([limit]).start().await.unwrap();
+    let world = World::on(&plane).await;
+    let taints = json!([{ "key": "broken", "effect": "NoExecute" }]);
+    for node in (0..STREAMS + 10).map(|number| format!("node-{number}")) {
+        world.kube.create("Node", &node, json!({ "spec": { "taints": taints } })).await;
+    }
+    let controller = world.start(&["--controllers=*,taint-eviction", "--taint-eviction-nodes=all"]);
+    until("each node's pods are watched", async || world.requests("watch", "pods").len() >= STREAMS + 10).await;
+
+    world.running("m", json!({})).await;
+    assert!(!controller.log().contains("went silent"), "{}", controller.log());
 }

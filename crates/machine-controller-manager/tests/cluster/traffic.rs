@@ -1,0 +1,110 @@
+//! What a Machine costs the API server.
+
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+use mcm_sandbox::Controller;
+use serde_json::json;
+
+use crate::world::{World, stays, until};
+
+const MACHINES: usize = 20;
+
+/// The requests that each Machine needs, and so many of each at most.
+const UP: &[(&str, usize)] = &[
+    ("create machines", 1),
+    ("patch machines", 2),
+    ("patch machines/status", 2),
+    ("create secrets", 1),
+    ("delete secrets", 1),
+    ("patch nodes", 1),
+];
+const DOWN: &[(&str, usize)] = &[
+    ("delete machines", 1),
+    ("patch machines/status", 1),
+    ("patch nodes", 2),
+    ("patch nodes/status", 1),
+    ("list pods", 2),
+    ("watch pods", 1),
+    ("create pods/eviction", 2),
+    ("get machines", 1),
+    ("delete nodes", 1),
+    ("patch machines", 1),
+];
+
+/// Counts the controller's requests, step by step.
+struct Meter<'a> {
+    world: &'a World<'a>,
+    counted: usize,
+}
+
+impl Meter<'_> {
+    /// The requests since the last reading. Leases are left out: they follow the clock.
+    fn read(&mut self) -> BTreeMap<String, usize> {
+        let requests = self.world.identity.requests().unwrap().split_off(self.counted);
+        self.counted += requests.len();
+        let mut counts = BTreeMap::new();
+        for request in requests.iter().filter(|request| request.object.resource != "leases") {
+            *counts.entry(format!("{} {}", request.verb, request.resource())).or_default() += 1;
+        }
+        counts
+    }
+
+    /// What is not allowed per Machine must fit the pool's own allowance: statuses, Events and a few conflicts.
+    fn stayed_within(&mut self, per_machine: &[(&str, usize)]) {
+        let counts = self.read();
+        let allowed = |request: &str| per_machine.iter().find(|it| it.0 == request).map_or(0, |it| it.1 * MACHINES);
+        // How often a pool reports depends on how long the step takes.
+        let is_report = |request: &str| request.ends_with("sets/status") || request.ends_with("deployments/status");
+        let others = counts.iter().filter(|(request, _)| !is_report(request));
+        let excess: usize = others.map(|(request, count)| count.saturating_sub(allowed(request))).sum();
+        assert!(excess < MACHINES, "{excess} requests too many in {counts:#?}");
+        assert!(counts[per_machine[0].0] >= MACHINES, "{counts:#?}");
+    }
+}
+
+async fn start(world: &World<'_>) -> Controller {
+    let controller = world.start(&["--leader-elect=false"]);
+    until("the controller is ready", async || matches!(controller.get("/readyz").await, Ok((200, _)))).await;
+    controller
+}
+
+#[tokio::test]
+async fn a_machine_costs_a_fixed_number_of_requests_and_a_restart_costs_none() {
+    let world = World::new().await;
+    let mut meter = Meter { world: &world, counted: 0 };
+    let scale = async |replicas: usize| {
+        world.kube.patch("MachineDeployment", "pool", json!({ "spec": { "replicas": replicas } })).await;
+        world.settles(replicas, "small").await;
+        let is_reported = |pool: &serde_json::Value| {
+            pool["status"]["replicas"] == replicas && pool["status"]["availableReplicas"] == replicas
+        };
+        world.becomes("MachineDeployment", "pool", "is up to date", is_reported).await;
+    };
+    let controller = start(&world).await;
+    world.pool("MachineDeployment", 1, json!({})).await;
+    scale(1).await;
+    meter.read();
+
+    scale(1 + MACHINES).await;
+    meter.stayed_within(UP);
+
+    for vm in world.cloud.live_vms() {
+        let names = ["a", "b"].map(|letter| format!("{}-{letter}", vm.node_name()));
+        join_all(names.iter().map(|name| world.pod(name, vm.node_name(), json!({})))).await;
+    }
+    drop(controller);
+    meter.read();
+    let _controller = start(&world).await;
+    let is_per_machine = |request: &String| {
+        request.contains("pods") || request.starts_with("patch") || request.starts_with("get machines")
+    };
+    stays("a restart only lists and watches", async || {
+        let counts = meter.read();
+        if counts.keys().any(is_per_machine) { Err(json!(counts)) } else { Ok(()) }
+    })
+    .await;
+
+    scale(1).await;
+    meter.stayed_within(DOWN);
+}
