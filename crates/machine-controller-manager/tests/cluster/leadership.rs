@@ -50,6 +50,22 @@ async fn a_leader_that_cannot_renew_has_stopped_before_the_standby_starts() {
 }
 
 #[tokio::test]
+async fn a_leader_outlives_a_dead_connection_even_if_its_kubeconfig_is_unreadable() {
+    let world = World::new().await;
+    let link = Link::to(world.plane.port()).await.unwrap();
+    let kubeconfig = world.identity.kubeconfig_through(&link).unwrap();
+    let leader = world.controller(&["--leader-elect"]).control_kubeconfig(&kubeconfig).start().unwrap();
+    logs(&leader, "caches are filled").await;
+    std::fs::remove_file(kubeconfig).unwrap();
+    link.black_hole();
+    link.heal();
+    logs(&leader, "cannot take or renew the Lease").await;
+    let noticed_at = jiff::Timestamp::now();
+    until("it renews", async || world.requests("update", "leases").iter().any(|it| it.at > noticed_at)).await;
+    leader.ensure_running().unwrap();
+}
+
+#[tokio::test]
 async fn a_leader_that_was_paused_writes_nothing_when_it_wakes() {
     let world = World::new().await;
     let leader = world.start(&ELECT);

@@ -18,10 +18,14 @@ const UP: &[(&str, usize)] = &[
     ("create secrets", 1),
     ("delete secrets", 1),
     ("patch nodes", 1),
+    // On a machine so slow that no two changes fall into one burst: for its creation, Pending and Running.
+    ("patch machinesets/status", 3),
+    ("patch machinedeployments/status", 3),
 ];
 const DOWN: &[(&str, usize)] = &[
     ("delete machines", 1),
-    ("patch machines/status", 1),
+    // The second tells of pods that are slow to stop.
+    ("patch machines/status", 2),
     ("patch nodes", 2),
     ("patch nodes/status", 1),
     ("list pods", 2),
@@ -30,6 +34,8 @@ const DOWN: &[(&str, usize)] = &[
     ("get machines", 1),
     ("delete nodes", 1),
     ("patch machines", 1),
+    ("patch machinesets/status", 1),
+    ("patch machinedeployments/status", 1),
 ];
 
 /// Counts the controller's requests, step by step.
@@ -50,14 +56,11 @@ impl Meter<'_> {
         counts
     }
 
-    /// What is not allowed per Machine must fit the pool's own allowance: statuses, Events and a few conflicts.
+    /// What is not allowed per Machine must fit the pool's own allowance: Events, fresh reads and a few conflicts.
     fn stayed_within(&mut self, per_machine: &[(&str, usize)]) {
         let counts = self.read();
         let allowed = |request: &str| per_machine.iter().find(|it| it.0 == request).map_or(0, |it| it.1 * MACHINES);
-        // How often a pool reports depends on how long the step takes.
-        let is_report = |request: &str| request.ends_with("sets/status") || request.ends_with("deployments/status");
-        let others = counts.iter().filter(|(request, _)| !is_report(request));
-        let excess: usize = others.map(|(request, count)| count.saturating_sub(allowed(request))).sum();
+        let excess: usize = counts.iter().map(|(request, count)| count.saturating_sub(allowed(request))).sum();
         assert!(excess < MACHINES, "{excess} requests too many in {counts:#?}");
         assert!(counts[per_machine[0].0] >= MACHINES, "{counts:#?}");
     }
@@ -96,12 +99,14 @@ async fn a_machine_costs_a_fixed_number_of_requests_and_a_restart_costs_none() {
     drop(controller);
     meter.read();
     let _controller = start(&world).await;
-    let is_per_machine = |request: &String| {
-        request.contains("pods") || request.starts_with("patch") || request.starts_with("get machines")
-    };
-    stays("a restart only lists and watches", async || {
-        let counts = meter.read();
-        if counts.keys().any(is_per_machine) { Err(json!(counts)) } else { Ok(()) }
+    let mut counts = BTreeMap::<String, usize>::new();
+    stays("a restart only checks, lists and watches, a few times each", async || {
+        meter.read().into_iter().for_each(|(request, count)| *counts.entry(request).or_default() += count);
+        let is_fine = |(request, count): (&String, &usize)| {
+            let is_expected = ["list ", "watch ", "create selfsubject"].iter().any(|start| request.starts_with(start));
+            is_expected && !request.ends_with("pods") && *count <= 3
+        };
+        if counts.iter().all(is_fine) { Ok(()) } else { Err(json!(counts)) }
     })
     .await;
 

@@ -11,6 +11,7 @@ use std::{
 use mcm_api::{Machine, MachineDeployment, MachineSet, Metadata};
 use mcm_core::fleet::{self, Action, Member, Memory, Seen, Step, Work};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use crate::{cluster::Error, context::Context, index, metrics::Metrics, queue::Queue, retry::Policy};
@@ -19,6 +20,9 @@ const DEPLOYMENT: &str = "MachineDeployment/";
 const SET: &str = "MachineSet/";
 /// After so many steps of one kind, a pass reports its status and lets other pools have their turn.
 const MOST_REPEATS: usize = 12;
+/// For how long changes are gathered before a pass.
+const GATHER: Duration = Duration::from_millis(20);
+const GATHER_PER_MACHINE: Duration = Duration::from_millis(4);
 
 /// What is kept for one pool between passes.
 #[derive(Default)]
@@ -28,7 +32,8 @@ struct Tracked {
     root: (String, Option<i64>),
     /// By set: names of Machines whose create got no answer. The next create uses them again, so that none is doubled.
     unanswered: BTreeMap<String, Vec<String>>,
-    size: usize,
+    /// A pass costs in proportion to its pool, so after one, a large pool gathers changes for longer.
+    gathers_until: Option<Instant>,
     /// How many passes in a row did not come to an end.
     restless: u32,
 }
@@ -81,10 +86,9 @@ impl Pools {
         }
     }
 
-    /// A pass costs in proportion to its pool, so a large one gathers the changes of a longer while.
     fn wake_soon(&self, key: &str) {
-        let size = self.tracked.lock().get(key).map_or(0, |tracked| tracked.size);
-        self.queue.wake_after(key, Duration::from_millis(20 + 4 * size as u64));
+        let until = self.tracked.lock().get(key).and_then(|tracked| tracked.gathers_until);
+        self.queue.wake_after(key, GATHER + until.map_or(Duration::ZERO, |until| until - Instant::now()));
     }
 }
 
@@ -219,7 +223,8 @@ impl Pass<'_> {
             if std::mem::replace(&mut tracked.root, root) != tracked.root {
                 tracked.memory.retry_now(now);
             }
-            tracked.size = pool.members.iter().map(|member| member.machines.len()).sum();
+            let size: usize = pool.members.iter().map(|member| member.machines.len()).sum();
+            tracked.gathers_until = Some(Instant::now() + GATHER_PER_MACHINE * size as u32);
             fleet::decide(&Seen {
                 deployment: pool.deployment.as_ref(),
                 members: &pool.members,

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use http::Uri;
 use jiff::Timestamp;
 use kube::{
     Client, Config,
@@ -120,9 +121,8 @@ impl Source {
         config.default_retry = false;
         let agent = concat!("machine-controller-manager/", env!("CARGO_PKG_VERSION"));
         config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
-        let host =
-            config.cluster_url.authority().map(|it| it.as_str().rsplit('@').next().unwrap_or_default().to_owned());
-        Ok((super::http2::client(config).map_err(|error| failed(&*error))?, host.unwrap_or_default()))
+        let host = drop_user_info(&mut config.cluster_url).map_err(|error| failed(&error))?;
+        Ok((super::http2::client(config).map_err(|error| failed(&*error))?, host))
     }
 
     fn fingerprint(&self) -> u64 {
@@ -141,5 +141,30 @@ impl Source {
         let mut hasher = DefaultHasher::new();
         files.iter().for_each(|file| std::fs::read(file).ok().hash(&mut hasher));
         hasher.finish()
+    }
+}
+
+/// Gives the host and port. A name and password before them authenticate nobody, and HTTP/2 forbids sending them.
+fn drop_user_info(url: &mut Uri) -> Result<String, http::Error> {
+    let host = url.authority().and_then(|it| it.as_str().rsplit('@').next()).unwrap_or_default().to_owned();
+    if url.authority().is_some_and(|authority| *authority != *host) {
+        *url = http::uri::Builder::from(url.clone()).authority(&*host).build()?;
+    }
+    Ok(host)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_url_loses_only_its_user_info() {
+        for (given, kept, host) in [
+            ("https://me:secret@api.example:6443/k8s", "https://api.example:6443/k8s", "api.example:6443"),
+            ("https://[::1]:6443/", "https://[::1]:6443/", "[::1]:6443"),
+        ] {
+            let mut url = Uri::from_static(given);
+            assert_eq!((&*drop_user_info(&mut url).unwrap(), &*url.to_string()), (host, kept));
+        }
     }
 }

@@ -43,10 +43,10 @@ async fn enter(rig: &Rig, name: &str, phase: &str) -> Result<()> {
 }
 
 async fn create(rig: &Rig, name: &str) -> Result<()> {
-    let rest = &rig.rest;
+    // The VM comes first, so that its Node joins meanwhile and no wait pads the floor.
+    let (rest, vm) = (&rig.rest, rig.cloud.launch(Launch::new(name, "a")));
     rest.create(MACHINES, name, json!({ "metadata": held(true), "spec": machine_spec("a") })).await?;
     rest.create(SECRETS, name, json!({ "stringData": { "token": name } })).await?;
-    let vm = rig.cloud.launch(Launch::new(name, "a"));
     let identity = json!({ "metadata": { "labels": { "node": name } }, "spec": { "providerID": vm.provider_id() } });
     rest.patch(MACHINES, name, identity).await?;
     enter(rig, name, "Pending").await?;
