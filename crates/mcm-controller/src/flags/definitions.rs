@@ -28,7 +28,7 @@ pub(crate) struct Clusters {
     /// Every cache is listed afresh after this time, and up to half as much again
     #[arg(long, default_value = "12h", value_parser = duration, value_name = "DURATION")]
     pub min_resync_period: Duration,
-    /// How often each watch is renewed. A connection that died in silence is noticed within this time plus 10s
+    /// How often the permanent watches are renewed, 290s at most. A silently dead one is noticed within 10s more
     #[arg(long, default_value = "1m", value_parser = period, value_name = "DURATION")]
     pub machine_safety_apiserver_statuscheck_period: Duration,
     /// After an API server was out of sight for longer than this, health timeouts start afresh
