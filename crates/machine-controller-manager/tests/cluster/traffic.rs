@@ -104,7 +104,9 @@ async fn a_machine_costs_a_fixed_number_of_requests_and_a_restart_costs_none() {
         meter.read().into_iter().for_each(|(request, count)| *counts.entry(request).or_default() += count);
         let is_fine = |(request, count): (&String, &usize)| {
             let is_expected = ["list ", "watch ", "create selfsubject"].iter().any(|start| request.starts_with(start));
-            is_expected && !request.ends_with("pods") && *count <= 3
+            // The check that the CRDs are served names no resource. The first orphan sweep reads the class's Secret.
+            let is_lookup = ["get ", "get secrets"].contains(&request.as_str());
+            (is_expected || is_lookup) && !request.ends_with("pods") && *count <= 3
         };
         if counts.iter().all(is_fine) { Ok(()) } else { Err(json!(counts)) }
     })
