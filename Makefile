@@ -70,17 +70,21 @@ demo: tools build ## Watch a Machine's life and a rolling update, in under a min
 sandbox: tools build ## Start a cluster, a simulated cloud and the controller to play with
 	@$(BINARIES)/mcm-sandbox up
 
-release: ## Build the same, optimized
-	cargo build $(WORKSPACE) --bins --release
+# Each program takes minutes to link, so the targets below build only their own.
+release: ## Build the controller, optimized
+	cargo build $(WORKSPACE) --release --bin machine-controller-manager
 
-simulate: release ## Walk every crash point and run 10,000 seeds; ARGS='--from N --seeds N' picks others
+release-%:
+	cargo build $(WORKSPACE) --release --bin $*
+
+simulate: release-mcm-simulation ## Walk every crash point and run 10,000 seeds; ARGS='--from N --seeds N' picks others
 	@$(OPTIMIZED)/mcm-simulation run $(ARGS)
 
 replay: build ## Print the trace of one simulated run, such as RUN='seed 7'
 	@$(BINARIES)/mcm-simulation $(RUN)
 
-soak: tools release ## Roll 100 Machines for ten minutes while the controllers and the control plane keep failing
+soak: tools release release-mcm-sandbox ## Roll 100 Machines for ten minutes while the controllers and the control plane keep failing
 	@$(OPTIMIZED)/mcm-sandbox soak $(ARGS)
 
-bench: tools release ## Measure 1,000 Machines with 10,000 pods; ARGS=--help lists the options
+bench: tools release release-mcm-sandbox ## Measure 1,000 Machines with 10,000 pods; ARGS=--help lists the options
 	@$(OPTIMIZED)/mcm-sandbox bench $(ARGS)

@@ -46,7 +46,7 @@ fn publish() -> PathBuf {
 /// Builds the example in `project`, and gives its binary.
 fn build(project: &Path) -> PathBuf {
     copy("examples/provider", project);
-    // Only so that the dependencies are the versions that were already fetched and compiled.
+    // Only so that the dependencies are the versions that were already fetched.
     copy("Cargo.lock", &project.join("Cargo.lock"));
     let (manifest, url) =
         (fs::read_to_string(project.join("Cargo.toml")).unwrap(), format!("file://{}", publish().display()));
@@ -57,7 +57,8 @@ fn build(project: &Path) -> PathBuf {
     assert!(!manifest.contains("path =") && !manifest.contains("workspace"), "{manifest}");
     fs::write(project.join("Cargo.toml"), manifest).unwrap();
 
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    // Its environment differs, so in the workspace's own folder each build would make the other start over.
+    let target = &Path::new(env!("CARGO_TARGET_TMPDIR")).join("extension-target");
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(project).arg("build").env("CARGO_TARGET_DIR", target).env("CARGO_PROFILE_DEV_DEBUG", "false");
     run(cargo.env_remove("K8S_OPENAPI_ENABLED_VERSION"));
