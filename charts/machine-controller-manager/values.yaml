@@ -85,7 +85,7 @@ extraEnv: []
 extraVolumeMounts: []
 extraVolumes: []
 
-# Sized for 1,000 Machines; see docs/performance.md.
+# The request fits 1,000 Machines, and the limit 5,000; see docs/performance.md.
 resources:
   requests:
     cpu: 10m
