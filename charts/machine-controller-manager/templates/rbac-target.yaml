@@ -92,5 +92,31 @@ roleRef:
   name: {{ $name }}:bootstrap-tokens
 subjects:
   {{- toYaml $subjects | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}:node-leases
+  namespace: kube-node-lease
+  labels:
+    {{- include "mcm.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}:node-leases
+  namespace: kube-node-lease
+  labels:
+    {{- include "mcm.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ $name }}:node-leases
+subjects:
+  {{- toYaml $subjects | nindent 2 }}
 {{- end }}
 {{- end }}

@@ -149,7 +149,7 @@ pub fn phase_name(machine: &Machine) -> &str {
 
 /// Whether the Node of that name is the Machine's, and not another VM's.
 pub fn is_node_of(node: &Node, machine: &Machine) -> bool {
-    node.spec.provider_id.is_empty() || machine.provider_id().is_none_or(|id| same_vm(id, &node.spec.provider_id))
+    mcm_core::ownership::is_node_of(node, machine.provider_id(), &same_vm)
 }
 
 /// Runs an edit that reads its objects and then writes one, again while that has changed in between.

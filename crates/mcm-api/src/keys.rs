@@ -16,6 +16,8 @@ pub mod label {
     pub const NODE: &str = "node";
     /// On a Machine: the name of its pool.
     pub const POOL: &str = "name";
+    /// On a deployment that Gardener wrote: the name of its worker pool.
+    pub const GARDENER_POOL: &str = "worker.gardener.cloud/pool";
     /// On a set and its Machines: tells them from the deployment's other sets.
     pub const TEMPLATE_HASH: &str = "machine-template-hash";
     /// On a Machine, if true: its deletion overrides budgets and hooks.
@@ -54,6 +56,10 @@ pub mod annotation {
     pub const VM_CONFIRMED_GONE: &str = "machine.sapcloud.io/vm-confirmed-gone";
     /// On a Machine with no provider ID: `never`, `open` or `answered`; whether a create may be in flight.
     pub const CREATE_ATTEMPT: &str = "machine.sapcloud.io/create-attempt";
+    /// On a Machine whose VM the controller made: the Machine's UID. A restored or copied Machine has another.
+    pub const VM_CREATED_FOR: &str = "machine.sapcloud.io/vm-created-for";
+    /// On a Machine: the name of its Node, if that is too long for the label.
+    pub const NODE_NAME: &str = "machine.sapcloud.io/node-name";
     /// On a Machine: the public half of its bootstrap token.
     pub const BOOTSTRAP_TOKEN_ID: &str = "machine.sapcloud.io/bootstrap-token-id";
     /// On a Machine: the times and volumes that its drain must remember across a restart, as JSON.
@@ -67,6 +73,9 @@ pub mod annotation {
     pub const PRESERVE: &str = "node.machine.sapcloud.io/preserve";
     /// On a Machine: the value of [`PRESERVE`] that was last seen on its Node.
     pub const LAST_NODE_PRESERVE: &str = "node.machine.sapcloud.io/last-applied-node-preserve-value";
+
+    /// On a class, if true: it lists a VM that no Machine owns, so it stays until that VM is gone.
+    pub const HAS_ORPHANS: &str = "machine.sapcloud.io/has-orphans";
 
     /// On a deployment: the Machines that the autoscaler wants removed, as `NAME` or `NAME~TIME`, comma-separated.
     pub const TRIGGER_DELETION: &str = "node.machine.sapcloud.io/trigger-deletion-by-mcm";
@@ -105,6 +114,8 @@ pub mod annotation {
 pub mod taint {
     /// Holds a new Machine in Pending.
     pub const CRITICAL_COMPONENTS: &str = "node.gardener.cloud/critical-components-not-ready";
+    /// Holds a new Machine in Pending, until the cloud controller has initialized its Node.
+    pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
     /// On the Nodes of a set that a rollout replaces.
     pub const ROLLOUT: &str = "deployment.machine.sapcloud.io/prefer-no-schedule";
     /// On the Node of a Machine that failed and is preserved.

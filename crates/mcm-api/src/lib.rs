@@ -34,6 +34,7 @@ pub use node::{
     Address, ConditionStatus, ConfigMapSource, ConfigSource, NodeCondition, NodeTemplate, NodeTemplateSpec, Taint,
 };
 pub use set::{FailedMachine, MachineSet, MachineSetSpec, MachineSetStatus, PoolCondition};
+pub use wire::any_time;
 
 /// The API group of the four kinds.
 pub const GROUP: &str = "machine.sapcloud.io";

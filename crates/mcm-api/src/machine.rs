@@ -45,7 +45,8 @@ impl Machine {
 
     /// The name of its Node, once that is known.
     pub fn node_name(&self) -> Option<&str> {
-        self.label(keys::label::NODE).filter(|name| !name.is_empty())
+        let labelled = self.label(keys::label::NODE).filter(|name| !name.is_empty());
+        labelled.or_else(|| self.annotation(keys::annotation::NODE_NAME).filter(|name| !name.is_empty()))
     }
 }
 
@@ -116,7 +117,7 @@ pub struct MachineTemplate {
 }
 
 /// Whether two provider IDs name one VM. Only the last segment counts, because a Node's prefix may differ from its
-/// Machine's: on AWS one holds the zone and the other the region.
+/// Machine's: on AWS one holds the zone and the other the region. Letter case does not count, because Azure changes it.
 pub fn same_vm(one: &str, other: &str) -> bool {
-    one.rsplit('/').next() == other.rsplit('/').next()
+    one.rsplit('/').next().zip(other.rsplit('/').next()).is_some_and(|(one, other)| one.eq_ignore_ascii_case(other))
 }

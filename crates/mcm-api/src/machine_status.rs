@@ -47,13 +47,13 @@ pub struct CurrentStatus {
     #[serde(skip_serializing_if = "is_zero")]
     pub phase: Phase,
     /// When the phase began.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(deserialize_with = "crate::any_time", skip_serializing_if = "is_zero")]
     pub last_update_time: Option<Time>,
     /// True in Pending, while the creation timeout runs.
     #[serde(skip_serializing_if = "is_zero")]
     pub timeout_active: bool,
     /// When the Machine's preservation ends.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(deserialize_with = "crate::any_time", skip_serializing_if = "is_zero")]
     pub preserve_expiry_time: Option<Time>,
 }
 
@@ -100,7 +100,7 @@ pub struct LastOperation {
     #[serde(skip_serializing_if = "is_zero")]
     pub error_code: String,
     /// When this last changed.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(deserialize_with = "crate::any_time", skip_serializing_if = "is_zero")]
     pub last_update_time: Option<Time>,
 }
 
@@ -144,7 +144,7 @@ pub struct BlockerStatus {
     #[serde(skip_serializing_if = "is_zero")]
     pub objects: Vec<ObjectName>,
     /// When it was first seen.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(deserialize_with = "crate::any_time", skip_serializing_if = "is_zero")]
     pub since: Option<Time>,
     /// Whether it can clear with nobody stepping in.
     pub waiting_helps: bool,

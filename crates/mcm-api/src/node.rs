@@ -89,7 +89,7 @@ pub struct Taint {
     /// NoSchedule, PreferNoSchedule or NoExecute.
     pub effect: String,
     /// When it was added. Tolerations of a NoExecute taint count from here.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default, deserialize_with = "crate::any_time", skip_serializing_if = "is_zero")]
     pub time_added: Option<Time>,
 }
 
@@ -128,10 +128,10 @@ pub struct NodeCondition {
     #[serde(default, skip_serializing_if = "is_zero")]
     pub message: String,
     /// When the Node had last reported it, at the time of the copy.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default, deserialize_with = "crate::any_time", skip_serializing_if = "is_zero")]
     pub last_heartbeat_time: Option<Time>,
     /// When the status last changed.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default, deserialize_with = "crate::any_time", skip_serializing_if = "is_zero")]
     pub last_transition_time: Option<Time>,
 }
 

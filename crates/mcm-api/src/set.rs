@@ -102,10 +102,10 @@ pub struct PoolCondition {
     #[serde(default, skip_serializing_if = "is_zero")]
     pub message: String,
     /// When the status last changed.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default, deserialize_with = "crate::any_time", skip_serializing_if = "is_zero")]
     pub last_transition_time: Option<Time>,
     /// On deployments only: when it was last renewed. The progress deadline counts from here.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default, deserialize_with = "crate::any_time", skip_serializing_if = "is_zero")]
     pub last_update_time: Option<Time>,
 }
 

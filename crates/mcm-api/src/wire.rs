@@ -1,6 +1,8 @@
 //! What makes Rust types read and write JSON as Go's do.
 
-use serde::{Deserialize, Deserializer};
+use jiff::{Timestamp, civil};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::{Deserialize, Deserializer, de::Error};
 
 /// Go's `omitempty`.
 pub(crate) fn is_zero<T: Default + PartialEq>(value: &T) -> bool {
@@ -10,6 +12,20 @@ pub(crate) fn is_zero<T: Default + PartialEq>(value: &T) -> bool {
 /// The API server prunes `null` only where a schema names the field, and upstream's schemas do not always.
 pub(crate) fn null_as_zero<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(from: D) -> Result<T, D::Error> {
     Ok(Option::deserialize(from)?.unwrap_or_default())
+}
+
+/// Reads any time that the API server stores. Go's times reach a day further than a [`Timestamp`] does, and people write
+/// 9999-12-31 for "never", so that day reads as the last second that fits.
+pub fn any_time<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Time>, D::Error> {
+    const LAST: Timestamp = Timestamp::constant(253_402_207_200, 0);
+    let Some(text) = Option::<String>::deserialize(from)? else { return Ok(None) };
+    let is_too_late =
+        || text.trim_end_matches(['Z', 'z']).parse().is_ok_and(|time: civil::DateTime| time.year() == 9999);
+    match text.parse() {
+        Ok(time) => Ok(Some(Time(time))),
+        Err(_) if is_too_late() => Ok(Some(Time(LAST))),
+        Err(error) => Err(D::Error::custom(error)),
+    }
 }
 
 /// Declares an enum that is a string on the wire, and keeps a string that it does not know.
@@ -125,3 +141,26 @@ macro_rules! kind {
     };
 }
 pub(crate) use kind;
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::NodeCondition;
+
+    #[test]
+    fn every_time_that_go_writes_is_read() {
+        for (stored, want) in [
+            (json!("2026-01-02T03:04:05Z"), Some(json!("2026-01-02T03:04:05Z"))),
+            (json!("0001-01-01T00:00:00Z"), Some(json!("0001-01-01T00:00:00Z"))),
+            (json!("9999-12-31T23:59:59Z"), Some(json!("9999-12-30T22:00:00Z"))),
+            (json!("9999-12-31T00:00:00-05:00"), Some(json!("9999-12-30T22:00:00Z"))),
+            (json!(null), Some(json!(null))),
+            (json!("9999 years from now"), None),
+        ] {
+            let condition = json!({ "type": "Ready", "status": "True", "lastTransitionTime": stored });
+            let read = serde_json::from_value::<NodeCondition>(condition).ok();
+            assert_eq!(read.map(|condition| json!(condition.last_transition_time)), want, "{stored}");
+        }
+    }
+}

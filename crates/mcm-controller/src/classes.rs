@@ -22,6 +22,7 @@ use crate::{
     context::Context,
     index,
     metrics::Metrics,
+    orphans,
     queue::Queue,
     retry::Policy,
     triggers,
@@ -117,7 +118,9 @@ impl Classes {
     pub async fn run(&self, context: &Context) {
         let classes = self.class_queue.run(4, async |name| {
             let class = context.classes.get(&name)?;
-            let result = self.keep(&context.classes, &class, finalizer::MANAGER, &context.machines, index::CLASS).await;
+            let has_orphans = orphans::are_reported(&class);
+            let users = (&context.machines, index::CLASS);
+            let result = self.keep(&context.classes, &class, finalizer::MANAGER, users, has_orphans).await;
             if matches!(result, Ok(true) | Err(_)) {
                 triggers::wake_machines_of(context, &name);
             }
@@ -125,7 +128,8 @@ impl Classes {
         });
         let secrets = self.secret_queue.run(4, async |name| {
             let secret = context.secrets.get(&name)?;
-            let result = self.keep(&context.secrets, &secret, finalizer::SECRET, &context.classes, index::SECRET).await;
+            let result =
+                self.keep(&context.secrets, &secret, finalizer::SECRET, (&context.classes, index::SECRET), false).await;
             if matches!(result, Ok(true) | Err(_)) {
                 let classes = context.classes.with((index::SECRET, &name));
                 classes.iter().for_each(|class| triggers::wake_machines_of(context, class.name()));
@@ -135,21 +139,24 @@ impl Classes {
         futures::join!(classes, secrets);
     }
 
-    /// Keeps the finalizer on the object for as long as one of `users` names it. Tells whether there was work to do.
+    /// Keeps the finalizer on the object while it is needed anyway, or one of `users` names it.
+    /// Tells whether there was work to do.
     async fn keep<K: Kind + Clone + Serialize, U: Kind>(
         &self,
         store: &Store<K>,
         object: &K,
         finalizer: &str,
-        users: &Store<U>,
-        index: &'static str,
+        (users, index): (&Store<U>, &'static str),
+        is_needed_anyway: bool,
     ) -> Result<bool> {
         let is_used_as = |name| users.read().with((index, name)).next().is_some();
         let change = || {
             guard(
                 object,
                 finalizer,
-                is_used_as(object.name()) || object.has_finalizer(finalizer) && is_used_as(index::ANY),
+                is_needed_anyway
+                    || is_used_as(object.name())
+                    || object.has_finalizer(finalizer) && is_used_as(index::ANY),
             )
         };
         let Some(is_needed) = change() else { return Ok(false) };

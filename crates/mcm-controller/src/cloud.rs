@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc, time::Durat
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{FutureExt, future::BoxFuture};
-use mcm_api::Metadata;
+use mcm_api::{Metadata, keys::annotation::CREATE_ATTEMPT};
 use mcm_core::{
-    machine::{self, Call, Finding},
+    lifecycle::{self, Call, Finding},
     text::{clipped, span},
 };
 use mcm_provider::{
@@ -78,7 +78,7 @@ impl Cloud {
                 let done =
                     self.guarded(Operation::InitializeMachine, hidden, |it| it.initialize_machine(request)).await;
                 done.map(|vm| checked(vm).map_or(Finding::Done, Finding::Present))
-                    .or_else(excuse(ErrorCode::Unimplemented))
+                    .or_else(excuse(ErrorCode::Unimplemented, Finding::Done))
             }
             Call::Delete => {
                 let deletion = self.guarded(Operation::DeleteMachine, hidden, |it| it.delete_machine(request)).await;
@@ -87,7 +87,7 @@ impl Cloud {
                     .ok()
                     .and_then(|deletion| deletion.last_known_state.as_deref())
                     .map(|it| redacted(it, hidden));
-                deletion.map(|_| Finding::Done).or_else(excuse(ErrorCode::NotFound))
+                deletion.map(|_| Finding::Done).or_else(excuse(ErrorCode::NotFound, Finding::Absent))
             }
         };
         let note = note.or_else(|| finding.as_ref().err()?.last_known_state().map(Into::into));
@@ -116,7 +116,10 @@ impl Cloud {
         let is_it =
             |id: &str, name: &str| machine.provider_id().map_or(name == machine.name(), |own| self.same_vm(own, id));
         let found = listed.into_iter().find(|(id, name)| is_it(id, name));
-        let vm = found.map(|(id, _)| checked(Vm::new(id, machine.node_name().unwrap_or(machine.name()))));
+        // A Machine that has tried to create a VM has no node name but one that came with its manifest.
+        let known_name =
+            machine.node_name().filter(|_| machine.annotation(CREATE_ATTEMPT).is_none_or(|it| it == "never"));
+        let vm = found.map(|(id, _)| checked(Vm::new(id, known_name.unwrap_or(machine.name()))));
         vm.map_or(Ok(Finding::Absent), |vm| vm.map(Finding::Present))
     }
 
@@ -163,27 +166,29 @@ impl Cloud {
     }
 }
 
-fn excuse(code: ErrorCode) -> impl FnOnce(Error) -> Result<Finding> {
-    move |error| if *error.code() == code { Ok(Finding::Done) } else { Err(error) }
+/// Takes an error with this code for an answer.
+fn excuse(code: ErrorCode, finding: Finding) -> impl FnOnce(Error) -> Result<Finding> {
+    move |error| if *error.code() == code { Ok(finding) } else { Err(error) }
 }
 
 /// An answer without a usable ID is no answer: the VM may exist all the same.
-fn checked(vm: Vm) -> Result<machine::Vm> {
+fn checked(vm: Vm) -> Result<lifecycle::Vm> {
     if vm.provider_id.trim().is_empty() || vm.provider_id.len() > 1024 {
         return Err(Error::no_answer("the provider's answer has no usable providerID"));
     }
     let addresses = vm.addresses.into_iter().filter(|it| it.kind.len() + it.address.len() <= 300).take(64).collect();
-    Ok(machine::Vm { provider_id: vm.provider_id, node_name: clipped(&vm.node_name, 300), addresses })
+    Ok(lifecycle::Vm { provider_id: vm.provider_id, node_name: clipped(&vm.node_name, 300), addresses })
 }
 
 /// The error as a Machine's status shows it.
-pub(crate) fn trouble(error: &Error) -> machine::Trouble {
+pub(crate) fn trouble(error: &Error) -> lifecycle::Trouble {
     let code = match error.code() {
         ErrorCode::Unset | ErrorCode::Other(_) => ErrorCode::Unknown,
         code => code.clone(),
     };
-    let kind = if error.is_answered() { machine::TroubleKind::Provider(code) } else { machine::TroubleKind::NoAnswer };
-    machine::Trouble { message: clipped(error.message(), LONGEST_MESSAGE), kind }
+    let kind =
+        if error.is_answered() { lifecycle::TroubleKind::Provider(code) } else { lifecycle::TroubleKind::NoAnswer };
+    lifecycle::Trouble { message: clipped(error.message(), LONGEST_MESSAGE), kind }
 }
 
 /// Clouds quote requests in their errors, as text or in base64.

@@ -34,6 +34,10 @@ pub(crate) struct Config {
     pub namespace: String,
     pub controllers: Controllers,
     pub settings: Settings,
+    /// Whether `minReadySeconds` paces rollouts, if a flag says. Otherwise that depends on the deployment.
+    pub honors_min_ready: Option<bool>,
+    /// Whether Machines are controlled even while another process holds the manager's Lease.
+    pub may_be_sidecar: bool,
     /// Whether taint eviction covers nodes that are no Machine's.
     pub evicts_on_all_nodes: bool,
     pub workers: usize,

@@ -15,7 +15,10 @@ use mcm_core::{
 };
 use mcm_provider::Provider;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, watch};
+use tokio::{
+    sync::{mpsc, watch},
+    time::timeout,
+};
 use tracing::info;
 
 use crate::{
@@ -29,7 +32,9 @@ use crate::{
     index,
     machine::Machines,
     metrics::Metrics,
+    nodes,
     orphans::Orphans,
+    queue::Queue,
     sight, taints,
     taints::Taints,
     triggers,
@@ -37,6 +42,9 @@ use crate::{
 };
 
 type Task = BoxFuture<'static, ()>;
+
+/// How long the controllers wait for the first list of Nodes. Starting without it costs a write for each Pending Machine.
+const TARGET_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The outside world, as the controllers reach it.
 #[derive(Clone)]
@@ -46,6 +54,8 @@ pub(crate) struct Seams {
     pub target: Api,
     pub provider: Option<Arc<dyn Provider>>,
     pub lease: Lease,
+    /// Whether sets and deployments are this process's to control yet.
+    pub leads_pools: watch::Receiver<bool>,
     pub clock: Clock,
     pub dice: Dice,
     pub metrics: Arc<Metrics>,
@@ -69,6 +79,7 @@ pub(crate) struct Context {
     pub pools: Pools,
     pub taints: Taints,
     pub orphans: Orphans,
+    pub deleted_nodes: Queue,
     tasks: mpsc::UnboundedSender<Task>,
     inbox: Mutex<Option<mpsc::UnboundedReceiver<Task>>>,
 }
@@ -93,7 +104,7 @@ impl Context {
             secrets: Store::new(control, local(), index::none, listener(this, triggers::secret)),
             sets: Store::new(control, local(), index::of_set, listener(this, triggers::set)),
             deployments: Store::new(control, local(), index::none, listener(this, triggers::deployment)),
-            nodes: Store::new(&seams.target, Scope::Cluster, index::none, listener(this, triggers::node)),
+            nodes: Store::new(&seams.target, Scope::Cluster, index::of_node, listener(this, triggers::node)),
             sight: Mutex::new(Sight::new((seams.clock)())),
             cloud: Cloud::new(&seams, &config),
             events: Events::default(),
@@ -103,6 +114,7 @@ impl Context {
             pools: Pools::new(metrics),
             taints: Taints::new(metrics),
             orphans: Orphans::default(),
+            deleted_nodes: Queue::new(metrics.queue("node")),
             tasks,
             inbox: Mutex::new(Some(inbox)),
             config: config.clone(),
@@ -158,8 +170,13 @@ impl Context {
         let Some(inbox) = self.inbox.lock().take() else { return };
         let (watches, mut healths): (Vec<_>, Vec<_>) = self.watches().into_iter().unzip();
         let controllers = async {
-            for health in &mut healths {
+            let mut of_nodes = self.nodes.health();
+            for health in healths.iter_mut().filter(|health| !health.same_channel(&of_nodes)) {
                 let _ = health.wait_for(|health| health.is_synced).await;
+            }
+            // Without the target cluster, statuses can still say so, and a forced deletion can still end a VM.
+            if healths.iter().any(|health| health.same_channel(&of_nodes)) {
+                let _ = timeout(TARGET_PATIENCE, of_nodes.wait_for(|it| it.is_synced || it.failure.is_some())).await;
             }
             info!(machines = self.machines.read().all().count(), "caches are filled; the controllers start");
             let on = self.config.controllers;
@@ -170,6 +187,7 @@ impl Context {
                 (on.machine, self.class_state.run(self).boxed()),
                 (on.machine, self.machine_state.run(self).boxed()),
                 (on.machine, self.orphans.run(self).boxed()),
+                (on.machine, nodes::run(self).boxed()),
                 (on.fleet(), self.pools.run(self).boxed()),
                 (on.taint_eviction, taints::run(self).boxed()),
             ];

@@ -56,6 +56,7 @@ impl Environment {
             target: api(self.target, "target"),
             provider: Some(self.provider),
             lease: Lease::default(),
+            leads_pools: tokio::sync::watch::channel(true).1,
             clock: self.clock,
             dice: Dice::new(StdRng::seed_from_u64(self.seed)),
             metrics,

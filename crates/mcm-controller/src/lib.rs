@@ -28,6 +28,7 @@ mod fleet;
 mod index;
 mod machine;
 mod metrics;
+mod nodes;
 mod orphans;
 mod process;
 mod queue;

@@ -1,26 +1,40 @@
 //! The sweep for VMs and Nodes that no Machine owns.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use kube::core::ObjectMeta;
-use mcm_api::{Machine, MachineClass, MachineSpec, Metadata};
+use mcm_api::{Machine, MachineClass, MachineSpec, Metadata, keys::annotation::HAS_ORPHANS};
 use mcm_core::{
     Notice,
     class::Usability,
-    machine::Call,
+    lifecycle::Call,
     orphans::{Orphan, Sweep, Verdict},
+    text::is_true,
 };
 use mcm_provider::{ClassRequest, ErrorCode, MachineRequest};
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::{sync::Notify, time::timeout};
 use tracing::{info, warn};
 
 use crate::{cloud, context::Context, retry::Policy};
 
+/// How soon a sweep is repeated while a class that is being deleted waits for its orphans.
+const WHILE_AWAITED: Duration = Duration::from_secs(30);
+
 #[derive(Default)]
 pub(crate) struct Orphans {
     found: Mutex<Vec<Orphan>>,
+    hurry: Notify,
+}
+
+/// Whether a sweep has found orphans of the class. Without it, nothing could find or delete them.
+pub(crate) fn are_reported(class: &MachineClass) -> bool {
+    is_true(class.annotation(HAS_ORPHANS))
+}
+
+pub(crate) fn hold_deletion(class: &MachineClass) -> bool {
+    class.is_deleting() && are_reported(class)
 }
 
 /// The VMs of all classes. A list may cover the whole cluster, so a VM goes with the first class that listed it.
@@ -28,11 +42,18 @@ pub(crate) struct Orphans {
 struct Listing {
     names: BTreeMap<String, String>,
     classes: BTreeMap<String, Arc<ClassRequest>>,
+    /// The classes that could be listed.
+    complete: Vec<Arc<MachineClass>>,
 }
 
 impl Orphans {
     pub fn verdicts(&self) -> Vec<Verdict> {
         self.found.lock().iter().map(|orphan| orphan.verdict).collect()
+    }
+
+    /// Has the next sweep start now.
+    pub fn hurry(&self) {
+        self.hurry.notify_one();
     }
 
     pub async fn run(&self, context: &Context) {
@@ -48,7 +69,9 @@ impl Orphans {
             }
             failures = if errors.is_empty() { 0 } else { failures + 1 };
             let retry = (failures > 0).then(|| Policy::REPLACEMENT.delay(failures, &context.seams.dice));
-            sleep(retry.map_or(period, |retry| retry.min(period))).await;
+            let awaited = context.classes.read().all().any(|class| hold_deletion(class)).then_some(WHILE_AWAITED);
+            let pause = retry.into_iter().chain(awaited).fold(period, Duration::min);
+            let _ = timeout(pause, self.hurry.notified()).await;
         }
     }
 
@@ -83,6 +106,14 @@ impl Orphans {
             (orphans, unmanaged) = judge();
         }
         self.found.lock().clone_from(&orphans);
+        for class in &listing.complete {
+            let is_its = |orphan: &Orphan| {
+                listing.classes.get(&orphan.provider_id).is_some_and(|it| it.class.id() == class.id())
+            };
+            if let Err(error) = note_orphans(context, class.name(), orphans.iter().any(is_its)).await {
+                errors.push(format!("cannot note on class {} whether it has orphans: {error}", class.name()));
+            }
+        }
 
         for orphan in &orphans {
             let Some(request) = listing.classes.get(&orphan.provider_id) else { continue };
@@ -105,6 +136,15 @@ impl Orphans {
     }
 }
 
+async fn note_orphans(context: &Context, class: &str, has_orphans: bool) -> crate::cluster::Result<()> {
+    let Some(class) = context.classes.get(class).filter(|class| are_reported(class) != has_orphans) else {
+        return Ok(());
+    };
+    let mut noted = MachineClass::clone(&class);
+    noted.set_annotation(HAS_ORPHANS, has_orphans.then_some("true"));
+    context.classes.update(&class, &noted).await.map(drop)
+}
+
 fn tell(context: &Context, class: &MachineClass, notice: Notice) {
     warn!(class = class.name(), "{}", notice.message);
     context.events.tell(context, class, notice);
@@ -113,8 +153,10 @@ fn tell(context: &Context, class: &MachineClass, notice: Notice) {
 /// One class that fails does not stop the others.
 async fn list(context: &Context, errors: &mut Vec<String>) -> Listing {
     let views = context.classes.all().into_iter().map(|class| context.class_state.view(context, class.name()));
-    let usable: Vec<_> =
+    let mut usable: Vec<_> =
         views.filter(|view| !matches!(view.usability, Usability::None(_))).filter_map(|view| view.class).collect();
+    // A class that is being deleted is not kept for an orphan that another lists too.
+    usable.sort_by_key(|class| class.is_deleting());
     let list_one = async |index: usize| {
         let class = &usable[index];
         let failed = |cause: String| format!("cannot list the VMs of class {}: {cause}", class.name());
@@ -130,6 +172,7 @@ async fn list(context: &Context, errors: &mut Vec<String>) -> Listing {
     let mut lists = stream::iter(0..usable.len()).map(list_one).buffered(4);
     while let Some(listed) = lists.next().await {
         let Ok((request, vms)) = listed.map_err(|error| errors.push(error)) else { continue };
+        listing.complete.push(Arc::clone(&request.class));
         // A delete without an ID would go by name, and might take a Machine's VM.
         for (id, name) in vms.into_iter().filter(|(id, _)| !id.is_empty()) {
             listing.classes.entry(id.clone()).or_insert_with(|| Arc::clone(&request));

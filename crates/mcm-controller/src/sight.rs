@@ -5,7 +5,10 @@ use std::time::Duration;
 use futures::{FutureExt, future::select_all};
 use jiff::Timestamp;
 use mcm_api::Metadata;
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 use tracing::{info, warn};
 
 use crate::{cluster::Health, context::Context};
@@ -15,11 +18,14 @@ const PULSE: Duration = Duration::from_secs(5);
 
 pub(crate) async fn keep(context: &Context, mut healths: Vec<watch::Receiver<Health>>) {
     let mut looked_at = context.now();
-    let mut is_first = true;
+    let (started_at, mut is_first) = (Instant::now(), true);
     loop {
         let now = context.now();
-        let unheard =
-            healths.iter_mut().filter_map(|health| Some(health.borrow_and_update().failure.as_ref()?.1)).min();
+        let unheard_since = |health: &mut watch::Receiver<Health>| match &*health.borrow_and_update() {
+            Health { failure: Some((_, since)), .. } => Some(*since),
+            Health { is_synced, .. } => (!is_synced).then_some(started_at),
+        };
+        let unheard = healths.iter_mut().filter_map(unheard_since).min();
         let lost_at = unheard.map(|since| now.checked_sub(since.elapsed()).unwrap_or(Timestamp::MIN));
         let was_lost = context.sight.lock().lost_at().is_some();
         {
@@ -33,7 +39,7 @@ pub(crate) async fn keep(context: &Context, mut healths: Vec<watch::Receiver<Hea
                 None => sight.regain(now, context.config.freeze_after),
             }
         }
-        if was_lost != lost_at.is_some() {
+        if is_first || was_lost != lost_at.is_some() {
             match lost_at {
                 Some(_) => warn!("an API server is out of sight; nothing is given up or deleted until it is back"),
                 None if is_first => {}

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use kube::api::DeleteParams;
 use mcm_api::{Machine, Metadata};
 use mcm_core::{
-    Notice, taints,
+    Notice, ownership, taints,
     view::{Name, Node, Pod},
 };
 use parking_lot::Mutex;
@@ -80,10 +80,8 @@ pub(crate) async fn run(context: &Arc<Context>) {
 }
 
 fn machine_of(context: &Context, node: &Node) -> Option<Arc<Machine>> {
-    let node_id = &node.spec.provider_id;
-    let owns = |machine: &Arc<Machine>| {
-        node_id.is_empty() || machine.provider_id().is_some_and(|id| context.cloud.same_vm(id, node_id))
-    };
+    let same_vm = &|one: &str, other: &str| context.cloud.same_vm(one, other);
+    let owns = |machine: &Arc<Machine>| ownership::is_node_of(node, machine.provider_id(), same_vm);
     context.machines.with((index::NODE, node.name())).into_iter().find(owns)
 }
 

@@ -1,12 +1,13 @@
 //! Who is woken by which change.
 
-use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Metadata};
+use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Metadata, keys::finalizer};
 use mcm_core::{
+    ownership::vm_key,
     taints,
     view::{Node, Secret},
 };
 
-use crate::{context::Context, fleet, index};
+use crate::{context::Context, fleet, index, machine::lookup, orphans};
 
 fn both<'a, K>(old: Option<&'a K>, new: Option<&'a K>) -> impl Iterator<Item = &'a K> {
     old.into_iter().chain(new)
@@ -24,18 +25,28 @@ fn is_edit<K: Metadata>(old: Option<&K>, new: Option<&K>) -> bool {
 
 pub(crate) fn machine(context: &Context, old: Option<&Machine>, new: Option<&Machine>) {
     let on = context.config.controllers;
-    let has_turned = differs(old, new, |it| {
-        (it.phase(), it.is_deleting(), &it.status.current_status.preserve_expiry_time, index::siblings(it))
-    });
+    // All that a repair reads of the other Machines of its pool.
+    let has_turned = is_edit(old, new)
+        || differs(old, new, |it| (it.phase(), &it.status.current_status.preserve_expiry_time, &it.status.conditions));
     let has_new_class = differs(old, new, |machine| &machine.spec.class.name);
-    let has_new_node = differs(old, new, |machine| (machine.node_name(), machine.provider_id()));
+    let has_new_node = differs(old, new, |machine| {
+        (machine.node_name(), machine.provider_id(), machine.is_deleting() && machine.has_finalizer(finalizer::MANAGER))
+    });
     for machine in both(old, new) {
         if on.machine {
             context.machine_state.queue.wake(machine.name());
             if has_turned {
-                index::siblings(machine)
-                    .into_iter()
-                    .for_each(|siblings| context.machine_state.wake_unhealthy(context, siblings));
+                let is_concerned = |other: &Machine| {
+                    index::siblings(other) == index::siblings(machine) || index::owner(other) == index::owner(machine)
+                };
+                context.machine_state.wake_waiting(context, is_concerned);
+            }
+            if has_new_node {
+                lookup::namesakes(context, machine)
+                    .iter()
+                    .for_each(|other| context.machine_state.queue.wake(other.name()));
+                let node = machine.node_name().and_then(|name| context.nodes.get(name));
+                node.iter().filter(|node| node.is_deleting()).for_each(|node| context.deleted_nodes.wake(node.name()));
             }
             if has_new_class {
                 context.class_state.machine_changed(context, machine);
@@ -55,6 +66,9 @@ pub(crate) fn class(context: &Context, old: Option<&MachineClass>, new: Option<&
     context.class_state.class_changed(context, both(old, new));
     let Some(class) = new.or(old) else { return };
     wake_machines_of(context, class.name());
+    if differs(old, new, orphans::hold_deletion) && orphans::hold_deletion(class) {
+        context.orphans.hurry();
+    }
     if old.map(|class| class.metadata.generation) != new.map(|class| class.metadata.generation) {
         context.pools.retry_class(context, class.name());
     }
@@ -80,18 +94,17 @@ pub(crate) fn set(context: &Context, old: Option<&MachineSet>, new: Option<&Mach
         if on.fleet() {
             fleet::wake_for_set(context, set, is_edit(old, new));
         }
-        // A repair may be waiting for the set to be whole.
-        if on.machine && old.map(|set| set.spec.replicas) != new.map(|set| set.spec.replicas) {
-            context.machine_state.wake_unhealthy(context, (index::OWNER, set.id()));
-        }
+    }
+    // A repair may be waiting for a set to be whole.
+    if on.machine && is_edit(old, new) {
+        context.machine_state.wake_waiting(context, |machine| machine.controller().is_some());
     }
 }
 
 pub(crate) fn deployment(context: &Context, old: Option<&MachineDeployment>, new: Option<&MachineDeployment>) {
     both(old, new).for_each(|deployment| fleet::wake_for_deployment(context, deployment, is_edit(old, new)));
     if context.config.controllers.machine && differs(old, new, |it| (it.spec.replicas, it.spec.paused)) {
-        let sets = both(old, new).flat_map(|deployment| context.sets.with((index::OWNER, deployment.id())));
-        sets.for_each(|set| context.machine_state.wake_unhealthy(context, (index::OWNER, set.id())));
+        context.machine_state.wake_waiting(context, |machine| machine.controller().is_some());
     }
 }
 
@@ -105,6 +118,16 @@ pub(crate) fn node(context: &Context, old: Option<&Node>, new: Option<&Node>) {
         }
         if on.machine_deployment && has_new_marks {
             fleet::wake_for_machine(context, &machine);
+        }
+    }
+    if on.machine {
+        // It may have registered under another name than its Machine expects.
+        if let Some(node) = new.filter(|_| differs(old, new, |node| &node.spec.provider_id)) {
+            let on_its_vm = context.machines.with((index::VM, &vm_key(&node.spec.provider_id)));
+            on_its_vm.iter().for_each(|machine| context.machine_state.queue.wake(machine.name()));
+        }
+        if new.is_some_and(|node| node.is_deleting() && node.has_finalizer(finalizer::NODE)) {
+            context.deleted_nodes.wake(name);
         }
     }
     if on.taint_eviction && both(old, new).any(|node| taints::evicting(node).next().is_some()) {

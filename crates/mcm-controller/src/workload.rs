@@ -16,7 +16,7 @@ use futures::{
 use mcm_api::{Machine, Metadata, keys::annotation::DRAIN_RECORD};
 use mcm_core::{
     drain::{Record, Workload},
-    machine::Watch,
+    lifecycle::Watch,
     view::{Attachment, Budget, Pod},
 };
 use parking_lot::Mutex;

@@ -5,14 +5,17 @@
 
 mod amount;
 pub mod class;
+mod compat;
 pub mod drain;
 #[cfg(test)]
 mod fixtures;
 pub mod fleet;
 pub mod forecast;
-pub mod machine;
+pub mod lifecycle;
+mod managed_keys;
 mod notice;
 pub mod orphans;
+pub mod ownership;
 mod preserve;
 mod quantity;
 pub mod settings;
@@ -25,4 +28,5 @@ pub mod unreadable;
 pub mod validate;
 pub mod view;
 
+pub use compat::machine;
 pub use notice::Notice;

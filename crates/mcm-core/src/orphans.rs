@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -13,11 +14,16 @@ use mcm_api::{
 
 use crate::{
     Notice,
+    ownership::{self, SameVm},
     settings::Settings,
     text::{clipped, clock},
-    time::after,
+    time::{Wake, after},
+    unreadable,
     view::Node,
 };
+
+/// How long a deleted Node is left to its Machine. That may be another controller's, in another namespace.
+const CLAIMED_WITHIN: Duration = Duration::from_secs(10);
 
 /// One sweep's view.
 #[derive(Clone, Copy)]
@@ -99,11 +105,16 @@ impl Sweep<'_> {
     }
 
     fn serves(&self, id: &str, machine: &str) -> bool {
-        let is_its_node = |node: &Node| match node.spec.provider_id.as_str() {
-            "" => node.name() == machine || node.label(MACHINE_NAME) == Some(machine),
-            node_id => (self.same_vm)(id, node_id),
+        let is_its_node = |node: &Node| {
+            let has_its_name = node.name() == machine || node.label(MACHINE_NAME) == Some(machine);
+            (self.same_vm)(id, &node.spec.provider_id)
+                || has_its_name && ownership::is_node_of(node, Some(id), self.same_vm)
         };
-        self.nodes.iter().any(|node| node.is_ready() && is_its_node(node))
+        // Nothing is known of an unreadable Node, so it may be this VM's, and Ready.
+        let is_unknown = |node: &Node| {
+            unreadable::problem(node).is_some() && self.machines.iter().all(|it| it.node_name() != Some(node.name()))
+        };
+        self.nodes.iter().any(|node| node.is_ready() && is_its_node(node) || is_unknown(node))
     }
 
     /// The Nodes that have had no Machine for a creation timeout, each with its marked and released form.
@@ -111,6 +122,7 @@ impl Sweep<'_> {
         let named: BTreeSet<_> = self.machines.iter().filter_map(|machine| machine.node_name()).collect();
         let is_due = |node: &&Arc<Node>| {
             !named.contains(node.name())
+                && unreadable::problem(&***node).is_none()
                 && self.now >= after(node.created_at(), self.settings.creation_timeout)
                 && (node.annotation(NOT_MANAGED).is_none() || node.has_finalizer(finalizer::NODE))
         };
@@ -122,6 +134,23 @@ impl Sweep<'_> {
         };
         self.nodes.iter().filter(is_due).map(marked).collect()
     }
+}
+
+/// A Node that is being deleted, without our finalizer, if that holds it for no Machine. `machines` are those that have
+/// its name. `Err` tells when to ask again.
+pub fn released_node(node: &Node, machines: &[Arc<Machine>], same_vm: SameVm, now: Timestamp) -> Result<Node, Wake> {
+    let is_held = node.has_finalizer(finalizer::NODE) && unreadable::problem(node).is_none();
+    let needs_it = |machine: &Machine| {
+        !ownership::is_released(machine) && ownership::is_node_of(node, machine.provider_id(), same_vm)
+    };
+    let deleted_at = node.deleted_at().filter(|_| is_held && !machines.iter().any(|machine| needs_it(machine)));
+    let due = after(deleted_at.ok_or(Wake::NEVER)?, CLAIMED_WITHIN);
+    if now < due {
+        return Err(Wake::at(due));
+    }
+    let mut released = node.clone();
+    released.set_finalizer(finalizer::NODE, false);
+    Ok(released)
 }
 
 impl Orphan {
@@ -202,6 +231,39 @@ mod tests {
             [Serving(at(3600)), Serving(at(3600)), Delete].map(Some)
         );
         assert_eq!(verdicts(None, 2, &[], &[0, 90_000]), [OneOfMany, OneOfMany].map(Some));
+    }
+
+    #[test]
+    fn an_orphan_serves_if_a_ready_node_may_be_its_own() {
+        let named =
+            |name: &str, id: &str| with(&node(), json!({ "metadata": { "name": name }, "spec": { "providerID": id } }));
+        for (node, serves) in [
+            (named("m", "k3s://m"), true),
+            (named("m", "cloud:///zone/other"), false),
+            (named("other", "k3s://other"), false),
+            (unreadable::stand_in(node().metadata, "bad"), true),
+        ] {
+            let verdict = verdicts(None, 0, &[Arc::new(node.clone())], &[0])[0];
+            assert_eq!(verdict != Some(Verdict::Suspect), serves, "{node:?}");
+        }
+    }
+
+    #[test]
+    fn our_finalizer_holds_a_deleted_node_only_for_its_machine() {
+        let held = with(&node(), json!({ "metadata": { "finalizers": [finalizer::NODE, "theirs"] } }));
+        let deleted = with(&held, json!({ "metadata": { "deletionTimestamp": at(100) } }));
+        let of = |id: &str| vec![Arc::new(with(&machine(), json!({ "spec": { "providerID": id } })))];
+        for (node, machines, now, want) in [
+            (&held, vec![], 900, Err(Wake::NEVER)),
+            (&deleted, vec![], 109, Err(Wake::at(at(110)))),
+            (&deleted, vec![], 110, Ok(json!(["theirs"]))),
+            (&deleted, of("cloud:///region/vm"), 900, Err(Wake::NEVER)),
+            (&deleted, of("cloud:///region/next"), 900, Ok(json!(["theirs"]))),
+            (&unreadable::stand_in(deleted.metadata.clone(), "bad"), vec![], 900, Err(Wake::NEVER)),
+        ] {
+            let released = released_node(node, &machines, &mcm_api::same_vm, at(now));
+            assert_eq!(released.map(|node| json!(node.metadata.finalizers)), want, "{machines:?} at {now}");
+        }
     }
 
     #[test]

@@ -64,7 +64,7 @@ impl Default for Settings {
             drain_timeout: Duration::from_hours(2),
             create_settling: Duration::from_secs(30),
             node_conditions: "KernelDeadlock,ReadonlyFilesystem,DiskPressure,NetworkUnavailable".to_owned(),
-            startup_taints: vec![keys::taint::CRITICAL_COMPONENTS.to_owned()],
+            startup_taints: [keys::taint::CRITICAL_COMPONENTS, keys::taint::UNINITIALIZED].map(String::from).into(),
             max_evict_retries: None,
             volume_eviction_concurrency: 1,
             detach_timeout: Duration::from_mins(2),

@@ -11,12 +11,17 @@ use mcm_api::{Metadata, Taint};
 
 use crate::{
     time::{Wake, after, whole},
+    unreadable,
     view::{Node, Pod, Toleration},
 };
 
-/// The Node's taints that evict pods.
+/// The taints by which Kubernetes says that a Node is not Ready.
+const UNREADY: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+
+/// The Node's taints that evict pods. One that calls a Ready Node unready is left over, and about to be removed.
 pub fn evicting(node: &Node) -> impl Iterator<Item = &Taint> {
-    node.spec.taints.iter().filter(|taint| taint.effect == "NoExecute")
+    let is_left_over = |taint: &Taint| UNREADY.contains(&taint.key.as_str()) && node.is_ready();
+    node.spec.taints.iter().filter(move |taint| taint.effect == "NoExecute" && !is_left_over(taint))
 }
 
 /// The Node with a `timeAdded` on each evicting taint, if one lacked it.
@@ -31,13 +36,20 @@ pub fn stamped(node: &Node, now: Timestamp) -> Option<Node> {
 
 /// When the pod must leave the node, and for which taint. A taint without `timeAdded` counts from `now`.
 pub fn deadline<'a>(pod: &Pod, node: &'a Node, now: Timestamp) -> Option<(Timestamp, &'a Taint)> {
+    // Its tolerations are not known.
+    if unreadable::problem(pod).is_some() {
+        return None;
+    }
     let deadlines = evicting(node).filter_map(|taint| {
         // As in Kubernetes, the first toleration that matches decides, even if a later one is more generous.
         let seconds = match pod.tolerations.iter().find(|toleration| tolerates(toleration, taint)) {
             Some(toleration) => toleration.toleration_seconds?,
             None => 0,
         };
-        let start = taint.time_added.as_ref().map_or(now, |time| time.0).max(pod.scheduled_at);
+        let added_at = taint.time_added.as_ref().map_or(now, |time| time.0);
+        // The taint may be left over from the Node's last illness.
+        let unready_since = node.unready_since().filter(|_| UNREADY.contains(&taint.key.as_str()));
+        let start = added_at.max(pod.scheduled_at).max(unready_since.unwrap_or(added_at));
         Some((after(start, Duration::from_secs(seconds.max(0).unsigned_abs())), taint))
     });
     deadlines.min_by_key(|(time, _)| *time)
@@ -109,6 +121,24 @@ mod tests {
         ] {
             assert_eq!(deadline_of(&taints, &tolerations), want.map(at), "{taints:?} {tolerations:?}");
         }
+    }
+
+    #[test]
+    fn a_taint_for_an_illness_counts_only_while_and_since_the_node_is_ill() {
+        let pod = pod("p", json!({ "spec": { "tolerations": [exists("", Some(300))] } }));
+        for key in UNREADY {
+            for (ready, since, want) in [("True", 900, None), ("Unknown", 95, Some(400)), ("False", 900, Some(1200))] {
+                let status = json!({ "conditions": [crate::fixtures::condition("Ready", ready, since)] });
+                let node = with(&node(), json!({ "spec": { "taints": [taint(key, 100)] }, "status": status }));
+                assert_eq!(deadline(&pod, &node, at(1000)).map(|(time, _)| time), want.map(at), "{key} {ready}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_pod_that_cannot_be_read_is_not_taken_to_tolerate_nothing() {
+        let pod: Pod = unreadable::stand_in(pod("p", json!({})).metadata.clone(), "bad");
+        assert_eq!(deadline(&pod, &with(&node(), json!({ "spec": { "taints": [taint("a", 0)] } })), at(9)), None);
     }
 
     #[test]

@@ -16,11 +16,13 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Error, Result};
+use super::{Error, Result, list::Scans};
 use crate::{metrics::Metrics, rate::Rate};
 
-/// Longer than an admission webhook's default timeout, so that its own error arrives.
-pub(super) const DEADLINE: Duration = Duration::from_secs(15);
+/// For a read, and for the body of any answer.
+const DEADLINE: Duration = Duration::from_secs(15);
+/// The server ends a write after 34 s. Admission webhooks that are down may take that long, and then let it through.
+const WRITE_DEADLINE: Duration = Duration::from_secs(40);
 /// How often a request is sent while the server says that it is busy.
 const TRIES: u32 = 3;
 
@@ -54,12 +56,13 @@ struct Link {
     client: Mutex<Client>,
     host: String,
     stalled: Notify,
+    scans: Scans,
     metrics: Arc<Metrics>,
 }
 
 impl Api {
     pub fn new(client: Client, host: String, metrics: Arc<Metrics>) -> Self {
-        let link = Link { client: Mutex::new(client), host, stalled: Notify::new(), metrics };
+        let link = Link { client: Mutex::new(client), host, stalled: Notify::new(), scans: Scans::default(), metrics };
         Self { link: Arc::new(link), lease: Lease::default(), rate: None }
     }
 
@@ -70,6 +73,10 @@ impl Api {
 
     pub fn host(&self) -> &str {
         &self.link.host
+    }
+
+    pub(super) fn scans(&self) -> &Scans {
+        &self.link.scans
     }
 
     /// Sends further requests through this client, and so over new connections.
@@ -143,10 +150,11 @@ impl Api {
             let error = Error::from_response(head.status.as_u16(), retry_after, &body.collect_bytes().await?);
             Ok::<_, kube::Error>((head.status, Err(error)))
         };
-        let (code, answer) = match timeout(DEADLINE, exchange).await {
+        let deadline = if method == Method::GET { DEADLINE } else { WRITE_DEADLINE };
+        let (code, answer) = match timeout(deadline, exchange).await {
             Ok(Ok((code, answer))) => (Some(code), answer),
             Ok(Err(error)) => (None, Err(Error::no_answer(&error))),
-            Err(_) => (None, Err(self.note_stall(DEADLINE))),
+            Err(_) => (None, Err(self.note_stall(deadline))),
         };
         self.link.metrics.request(&self.link.host, &method, code, began.elapsed());
         answer

@@ -3,6 +3,7 @@
 //! Because answers go in at once, a decision always sees the writes before it. A lagging watch cannot undo them.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet, VecDeque},
     ops::Bound,
     sync::Arc,
@@ -19,6 +20,8 @@ const TOMBSTONE_LIFE: Duration = Duration::from_mins(5);
 
 /// An entry of an index: the index's name, and the value.
 pub(crate) type Term<'a> = (&'static str, &'a str);
+/// The entries that an object has in the indexes.
+pub(crate) type Terms<'a> = Vec<(&'static str, Cow<'a, str>)>;
 /// An object before and after a change.
 pub(super) type Change<K> = (Option<Arc<K>>, Option<Arc<K>>);
 
@@ -33,13 +36,15 @@ struct Entry<K> {
 
 pub(crate) struct Cache<K> {
     entries: BTreeMap<Arc<str>, Entry<K>>,
-    terms: fn(&K) -> Vec<Term<'_>>,
+    terms: fn(&K) -> Terms<'_>,
     indexes: BTreeMap<&'static str, Index>,
     /// The UIDs of deleted objects, each with the tick of its deletion.
     tombstones: BTreeMap<Arc<str>, u64>,
     burials: VecDeque<(Instant, Arc<str>)>,
     /// Counts what the cache is told, so that a list can tell what is newer than itself.
     tick: u64,
+    /// Whether a consistent read has given something older than what was known before it.
+    has_gone_back: bool,
 }
 
 fn version(object: &impl Metadata) -> Option<u128> {
@@ -47,9 +52,9 @@ fn version(object: &impl Metadata) -> Option<u128> {
 }
 
 impl<K: Kind> Cache<K> {
-    pub(super) fn new(terms: fn(&K) -> Vec<Term<'_>>) -> Self {
+    pub(super) fn new(terms: fn(&K) -> Terms<'_>) -> Self {
         let (entries, indexes, tombstones, burials) = Default::default();
-        Self { entries, terms, indexes, tombstones, burials, tick: 0 }
+        Self { entries, terms, indexes, tombstones, burials, tick: 0, has_gone_back: false }
     }
 
     pub fn get(&self, key: &str) -> Option<&Arc<K>> {
@@ -71,14 +76,19 @@ impl<K: Kind> Cache<K> {
         self.tick
     }
 
-    /// Takes the object in, unless something newer is known. A list that began at tick `listed_at` also overrules what
-    /// was known before it, because versions go backwards when etcd is restored.
-    pub(super) fn put(&mut self, key: &str, object: Arc<K>, listed_at: Option<u64>) -> Option<Change<K>> {
-        let counts = |tick: u64| listed_at.is_none_or(|listed_at| tick > listed_at);
+    /// Whether the server has gone back in time since this was last asked, as when etcd is restored.
+    pub(super) fn take_gone_back(&mut self) -> bool {
+        std::mem::take(&mut self.has_gone_back)
+    }
+
+    /// Takes the object in, unless something newer is known. A consistent read that was sent at tick `read_at` also
+    /// overrules what was known before it, because versions go backwards when etcd is restored.
+    pub(super) fn put(&mut self, key: &str, object: Arc<K>, read_at: Option<u64>) -> Option<Change<K>> {
+        let counts = |tick: u64| read_at.is_none_or(|read_at| tick > read_at);
         if self.tombstones.get(object.id()).is_some_and(|tick| counts(*tick)) {
             return None;
         }
-        self.tombstones.remove(object.id());
+        self.has_gone_back |= self.tombstones.remove(object.id()).is_some();
         self.tick += 1;
         if let Some(known) = self.entries.get_mut(key) {
             let is_same = known.object.meta().resource_version == object.meta().resource_version;
@@ -89,6 +99,7 @@ impl<K: Kind> Cache<K> {
                 known.tick = if is_it { self.tick } else { known.tick };
                 return None;
             }
+            self.has_gone_back |= is_newer;
             if (self.terms)(&known.object) == (self.terms)(&object) {
                 let old = std::mem::replace(known, Entry { object: Arc::clone(&object), tick: self.tick });
                 return Some((Some(old.object), Some(object)));
@@ -147,7 +158,7 @@ mod tests {
     }
 
     fn cache() -> Cache<Machine> {
-        Cache::new(|machine| vec![("class", &machine.spec.class.name)])
+        Cache::new(|machine| vec![("class", machine.spec.class.name.as_str().into())])
     }
 
     #[test]
@@ -168,10 +179,11 @@ mod tests {
         let listed_at = cache.tick();
         assert_eq!(cache.unconfirmed_since(listed_at).count(), 1);
         assert!(cache.put("m", machine("a", 5, "restored"), Some(listed_at)).is_some());
+        assert_eq!([cache.take_gone_back(), cache.take_gone_back()], [true, false]);
 
         let listed_at = cache.tick();
         cache.put("m", machine("a", 7, "written"), None);
-        assert!(cache.put("m", machine("a", 6, "listed"), Some(listed_at)).is_none());
+        assert!(cache.put("m", machine("a", 6, "listed"), Some(listed_at)).is_none() && !cache.take_gone_back());
         assert_eq!(cache.unconfirmed_since(listed_at).count(), 0);
     }
 
@@ -182,6 +194,16 @@ mod tests {
         let listed_at = cache.tick();
         cache.put("m", machine("a", 9, "small"), None);
         assert_eq!(cache.unconfirmed_since(listed_at).count(), 0);
+    }
+
+    #[test]
+    fn a_read_brings_back_only_what_was_deleted_before_it_was_sent() {
+        let mut cache = cache();
+        cache.put("m", machine("a", 10, "large"), None);
+        let sent_before = cache.tick();
+        cache.bury("m", "a");
+        assert!(cache.put("m", machine("a", 10, "large"), Some(sent_before)).is_none());
+        assert!(cache.put("m", machine("a", 5, "large"), Some(cache.tick())).is_some() && cache.take_gone_back());
     }
 
     #[test]

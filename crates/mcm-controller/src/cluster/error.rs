@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::core::Status;
 use mcm_core::{
-    machine::{Trouble, TroubleKind},
+    lifecycle::{Trouble, TroubleKind},
     text::clipped,
 };
 
@@ -56,14 +56,27 @@ impl Error {
         }
     }
 
-    /// Whether the server says that the object does not exist. A webhook may use the same code for anything.
+    /// The server's own word on the object. A webhook may use any code for anything.
+    fn own_status(&self) -> Option<&Status> {
+        let Self::Status(status) = self else { return None };
+        // No name can supply these words, as none has a space.
+        Some(&**status).filter(|status| !status.message.starts_with("admission webhook \""))
+    }
+
+    /// Whether the server says that the object does not exist.
     pub fn is_not_found(&self) -> bool {
-        matches!(self, Self::Status(status) if status.code == 404 && status.reason == "NotFound" && !status.message.contains("webhook"))
+        self.own_status().is_some_and(|status| status.code == 404 && status.reason == "NotFound")
     }
 
     /// Whether the object is not as the request assumed, so that reading it again is the cure.
     pub fn is_outdated(&self) -> bool {
-        self.is_not_found() || self.code() == Some(409)
+        self.is_not_found() || self.own_status().is_some_and(|status| status.code == 409)
+    }
+
+    /// Whether the server has not come as far as the version that was asked for.
+    pub fn is_version_too_large(&self) -> bool {
+        let mut causes = self.own_status().into_iter().flat_map(|it| &it.details).flat_map(|details| &details.causes);
+        causes.any(|cause| cause.reason == "ResourceVersionTooLarge")
     }
 
     /// Whether the same request will fail again.
@@ -93,6 +106,19 @@ mod tests {
         assert!(Error::from_response(404, None, own).is_not_found());
         for body in [&b"404 page not found"[..], b"{}", b""] {
             assert!(!Error::from_response(404, None, body).is_outdated());
+        }
+    }
+
+    #[test]
+    fn a_webhook_is_told_by_its_opening_words_and_not_by_a_name() {
+        for (code, reason, message, is_outdated) in [
+            (404, "NotFound", r#"nodes "webhook-1" not found"#, true),
+            (409, "Conflict", r#"Operation cannot be fulfilled on nodes "webhook-1""#, true),
+            (404, "NotFound", r#"admission webhook "guard" denied the request: no such team"#, false),
+            (409, "Conflict", r#"admission webhook "guard" denied the request: frozen"#, false),
+        ] {
+            let body = serde_json::json!({ "code": code, "reason": reason, "message": message }).to_string();
+            assert_eq!(Error::from_response(code, None, body.as_bytes()).is_outdated(), is_outdated, "{message}");
         }
     }
 

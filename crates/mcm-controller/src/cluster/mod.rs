@@ -3,12 +3,13 @@
 mod api;
 mod cache;
 mod error;
+mod list;
 mod patch;
 mod store;
 mod watch;
 
 pub(crate) use api::{Api, Lease, Url};
-pub(crate) use cache::{Cache, Term};
+pub(crate) use cache::{Cache, Term, Terms};
 pub(crate) use error::{Error, Result};
 pub(crate) use store::{Health, Scope, Store};
 pub(crate) use watch::Pace;

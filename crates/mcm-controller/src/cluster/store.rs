@@ -3,7 +3,7 @@
 use std::{borrow::Cow, sync::Arc};
 
 use kube::{
-    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions, VersionMatch},
+    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions},
     core::{ListMeta, ObjectMeta},
 };
 use mcm_api::Metadata;
@@ -11,12 +11,10 @@ use mcm_core::unreadable;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
+use tracing::warn;
 
-use super::{Api, Cache, Error, Kind, Result, Term, Url, api::parse, cache::Change, patch};
-
-/// Small pages keep the peak of memory low.
-const PAGE: u32 = 100;
+use super::{Api, Cache, Error, Kind, Result, Term, Terms, Url, api::parse, cache::Change, patch};
 
 /// Which objects a store holds.
 #[derive(Clone, Debug)]
@@ -47,12 +45,14 @@ pub(crate) struct Store<K> {
     pub(super) health: watch::Sender<Health>,
     /// The version up to which the watch has come.
     pub(super) version: Mutex<Option<String>>,
+    /// Told when the server has gone back in time. A watch from a version in its future stays silent.
+    pub(super) gone_back: Notify,
 }
 
 #[derive(Deserialize)]
-struct Page<T> {
-    metadata: ListMeta,
-    items: Option<Vec<T>>,
+pub(super) struct Page<T> {
+    pub metadata: ListMeta,
+    pub items: Option<Vec<T>>,
 }
 
 impl<K: Kind> Store<K> {
@@ -60,11 +60,12 @@ impl<K: Kind> Store<K> {
     pub fn new(
         api: &Api,
         scope: Scope,
-        terms: fn(&K) -> Vec<Term<'_>>,
+        terms: fn(&K) -> Terms<'_>,
         listener: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static,
     ) -> Self {
         let (cache, listener) = (Mutex::new(Cache::new(terms)), Box::new(listener));
-        Self { api: api.clone(), scope, cache, listener, health: watch::Sender::default(), version: Mutex::default() }
+        let (health, version, gone_back) = Default::default();
+        Self { api: api.clone(), scope, cache, listener, health, version, gone_back }
     }
 
     pub fn read(&self) -> MutexGuard<'_, Cache<K>> {
@@ -118,7 +119,7 @@ impl<K: Kind> Store<K> {
     }
 
     /// Nearly every page is read in one pass.
-    fn decode_page(json: &[u8]) -> Result<Page<K>> {
+    pub(super) fn decode_page(json: &[u8]) -> Result<Page<K>> {
         serde_json::from_slice(json).or_else(|_| {
             let Page::<&RawValue> { metadata, items } = parse(json)?;
             let items = items.into_iter().flatten().map(|item| Self::decode(item.get().as_bytes()));
@@ -130,11 +131,27 @@ impl<K: Kind> Store<K> {
         change.into_iter().for_each(|(old, new)| (self.listener)(old.as_deref(), new.as_deref()));
     }
 
-    pub(super) fn put(&self, object: K, listed_at: Option<u64>) -> Arc<K> {
+    /// `read_at` is the cache's tick from before the request, if the object is the server's consistent answer to one.
+    pub(super) fn put(&self, object: K, read_at: Option<u64>) -> Arc<K> {
         let object = Arc::new(object);
-        let change = self.read().put(&self.key(&object), Arc::clone(&object), listed_at);
+        let mut cache = self.read();
+        let (change, has_gone_back) =
+            (cache.put(&self.key(&object), Arc::clone(&object), read_at), cache.take_gone_back());
+        drop(cache);
+        if has_gone_back {
+            self.gone_back.notify_waiters();
+        }
+        let was_unreadable =
+            change.as_ref().is_none_or(|(old, _)| old.as_deref().and_then(unreadable::problem).is_some());
+        if let Some(error) = unreadable::problem(&*object).filter(|_| !was_unreadable) {
+            warn!(kind = %K::kind(&()), name = %self.key(&object), error, "cannot read the object; it is left alone");
+        }
         self.tell(change);
         object
+    }
+
+    pub(super) fn tick(&self) -> Option<u64> {
+        Some(self.read().tick())
     }
 
     pub(super) fn bury(&self, object: &K) {
@@ -142,70 +159,26 @@ impl<K: Kind> Store<K> {
         self.tell(change);
     }
 
-    /// Lists the objects with these labels, or all, into the cache. Gives the list's version, and the tick before it.
-    async fn list(&self, labels: Option<&str>) -> Result<(String, u64)> {
-        let tick = self.read().tick();
-        let mut params = ListParams {
-            field_selector: self.fields(),
-            label_selector: labels.map(Into::into),
-            ..ListParams::default()
-        };
-        let mut listed_at = Some(tick);
-        if params.field_selector.is_some() {
-            // Only the server's own cache has an index by node. From etcd, this would scan every pod of the cluster.
-            params.resource_version = Some(self.version.lock().clone().unwrap_or_else(|| "0".into()));
-            (params.version_match, listed_at) = (Some(VersionMatch::NotOlderThan), None);
-        } else {
-            params.limit = Some(PAGE);
-        }
-        loop {
-            let page = Self::decode_page(&self.api.send(self.url().list(&params)).await?)?;
-            for item in page.items.into_iter().flatten() {
-                self.put(item, listed_at);
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok((page.metadata.resource_version.unwrap_or_default(), tick));
-            }
-        }
-    }
-
-    /// Reads all objects afresh, and gives the list's version.
-    pub async fn relist(&self) -> Result<String> {
-        let (version, tick) = self.list(None).await?;
-        let vanished: Vec<_> = self.read().unconfirmed_since(tick).cloned().collect();
-        vanished.iter().for_each(|object| self.bury(object));
-        Ok(version)
-    }
-
-    /// Reads afresh the objects with these labels, and any other that `matters`.
-    pub async fn reread(&self, labels: &str, matters: impl Fn(&K) -> bool) -> Result<()> {
-        let (_, tick) = self.list(Some(labels).filter(|labels| !labels.is_empty())).await?;
-        let unlisted: Vec<_> = self.read().unconfirmed_since(tick).filter(|object| matters(object)).cloned().collect();
-        for object in unlisted {
-            self.refresh(&object).await?;
-        }
-        Ok(())
-    }
-
     /// Reads one object afresh.
     pub async fn refresh(&self, known: &K) -> Result<()> {
-        self.replace(known, self.read_one(&Self::url_of(known), known.name()).await?);
+        let read_at = self.tick();
+        self.replace(known, self.read_one(&Self::url_of(known), known.name()).await?, read_at);
         Ok(())
     }
 
     /// Finds out what has become of an object that a write found changed. A list by name needs no further permission.
     pub async fn catch_up(&self, known: &K) -> Result<()> {
         let params = ListParams::default().fields(&format!("metadata.name={}", known.name()));
+        let read_at = self.tick();
         let body = self.api.send(Self::url_of(known).list(&params)).await?;
-        self.replace(known, Self::decode_page(&body)?.items.into_iter().flatten().next());
+        self.replace(known, Self::decode_page(&body)?.items.into_iter().flatten().next(), read_at);
         Ok(())
     }
 
-    fn replace(&self, known: &K, found: Option<K>) {
+    fn replace(&self, known: &K, found: Option<K>, read_at: Option<u64>) {
         match found {
             // Another object of that name may be out of this store's scope, as a pod on another node is.
-            Some(object) if object.id() == known.id() || self.fields().is_none() => drop(self.put(object, None)),
+            Some(object) if object.id() == known.id() || self.fields().is_none() => drop(self.put(object, read_at)),
             _ => self.bury(known),
         }
     }
@@ -215,7 +188,8 @@ impl<K: Kind> Store<K> {
         match self.get(name) {
             Some(known) => self.refresh(&known).await,
             None => {
-                self.read_one(&self.url(), name).await.map(|found| drop(found.map(|object| self.put(object, None))))
+                let read_at = self.tick();
+                self.read_one(&self.url(), name).await.map(|found| drop(found.map(|object| self.put(object, read_at))))
             }
         }
     }
@@ -266,20 +240,22 @@ impl<K: Kind> Store<K> {
             Some(subresource) => url.patch_subresource(subresource, old.name(), &params, &patch),
             None => url.patch(old.name(), &params, &patch),
         };
+        let read_at = self.tick();
         let object = Self::decode(&self.write(old, request).await?)?;
         if is_gone(&object) {
             self.bury(old);
         }
-        Ok(self.put(object, None))
+        Ok(self.put(object, read_at))
     }
 
     /// Deletes the object by its UID. `params` may add conditions and a grace period.
     pub async fn delete(&self, object: &K, mut params: DeleteParams) -> Result<()> {
         let preconditions = params.preconditions.get_or_insert(Preconditions::default());
         preconditions.uid.clone_from(&object.meta().uid);
+        let read_at = self.tick();
         let answer = self.write(object, Self::url_of(object).delete(object.name(), &params)).await?;
         match Self::decode(&answer).ok().filter(|left| left.is_deleting() && !is_gone(left)) {
-            Some(left) => drop(self.put(left, None)),
+            Some(left) => drop(self.put(left, read_at)),
             None => self.bury(object),
         }
         Ok(())

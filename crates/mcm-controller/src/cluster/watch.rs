@@ -24,6 +24,16 @@ pub(crate) struct Pace {
     pub relist: Duration,
 }
 
+/// How a watch ended that did not fail.
+#[derive(Clone, Copy, PartialEq)]
+enum End {
+    OnTime,
+    /// Its server may have been restarted, and etcd restored meanwhile.
+    Early,
+    /// The server has gone back in time.
+    Outdated,
+}
+
 #[derive(Deserialize)]
 struct Event<'a, T> {
     r#type: &'a str,
@@ -35,19 +45,24 @@ impl<K: Kind> Store<K> {
     pub async fn follow(&self, pace: Pace, dice: &Dice, turn: impl Sized) {
         let mut turn = Some(turn);
         let (mut failures, mut relist_at) = (0, Instant::now());
+        let mut last_end = End::OnTime;
         loop {
             let began = Instant::now();
             let mut heard_at = began;
             let round = async {
-                if began >= relist_at {
-                    *self.version.lock() = None;
-                    let listed = self.relist().await;
+                if began >= relist_at || last_end == End::Early && self.is_ahead_of_server().await? {
+                    let is_first = !self.health.borrow().is_synced;
+                    let listed = if is_first { self.list_first().await } else { self.relist().await };
                     turn.take();
                     *self.version.lock() = Some(listed?);
                     relist_at = Instant::now() + pace.relist + dice.jitter(pace.relist / 2);
                     self.health.send_if_modified(|health| !std::mem::replace(&mut health.is_synced, true));
                 }
-                self.watch(dice.jitter(pace.lifetime), &mut heard_at).await
+                tokio::select! {
+                    biased;
+                    () = self.gone_back.notified() => Ok(End::Outdated),
+                    end = self.watch(dice.jitter(pace.lifetime), &mut heard_at) => end,
+                }
             };
             let outcome = round.await;
             // A watch that ends at once must not be renewed in a tight loop, even if it ends well.
@@ -55,10 +70,19 @@ impl<K: Kind> Store<K> {
                 || outcome.is_ok() && began.elapsed() > Duration::from_millis(500);
             failures = if has_lasted { 0 } else { failures + 1 };
             let mut pause = Duration::ZERO;
+            last_end = outcome.as_ref().map_or(End::OnTime, |end| *end);
             match outcome {
-                Ok(()) => {}
-                Err(error) if is_expired(&error) => relist_at = Instant::now(),
+                Ok(End::OnTime | End::Early) => {}
+                Ok(End::Outdated) => {
+                    warn!(kind = %K::kind(&()), server = self.api.host(), "the server has gone back in time; listing again");
+                    relist_at = Instant::now();
+                }
+                Err(error) if error.code() == Some(410) || error.is_version_too_large() => relist_at = Instant::now(),
                 Err(error) => {
+                    // A server that was away may come back restored, and already be past our version.
+                    if error.code().is_none() {
+                        relist_at = Instant::now();
+                    }
                     pause = error.retry_after();
                     self.note_failure(error, heard_at, failures);
                 }
@@ -68,6 +92,13 @@ impl<K: Kind> Store<K> {
             }
             sleep(pause).await;
         }
+    }
+
+    /// Whether our version lies in the server's future. A watch from there gets no error, and no event either.
+    async fn is_ahead_of_server(&self) -> Result<bool> {
+        let present = self.present_version().await?.parse::<u128>().ok();
+        let ours = self.version.lock().as_ref().and_then(|version| version.parse::<u128>().ok());
+        Ok(ours.zip(present).is_some_and(|(ours, present)| ours > present))
     }
 
     fn note_failure(&self, error: Error, heard_at: Instant, failures: u32) {
@@ -80,10 +111,11 @@ impl<K: Kind> Store<K> {
     }
 
     /// Applies events until the watch ends. A connection that breaks is no failure unless the next cannot be made.
-    async fn watch(&self, lifetime: Duration, heard_at: &mut Instant) -> Result<()> {
+    async fn watch(&self, lifetime: Duration, heard_at: &mut Instant) -> Result<End> {
         let seconds = lifetime.as_secs().clamp(1, 290) as u32;
         let params = WatchParams { field_selector: self.fields(), timeout: Some(seconds), ..WatchParams::default() };
         let version = self.version.lock().clone().unwrap_or_default();
+        let ends_at = Instant::now() + Duration::from_secs(seconds.into());
         let mut body = self.api.open(self.url().watch(&params, &version)).await?;
         if self.health.send_if_modified(|health| health.failure.take().is_some()) {
             info!(kind = %K::kind(&()), server = self.api.host(), "watching again");
@@ -95,9 +127,9 @@ impl<K: Kind> Store<K> {
             let patience = LONGEST_SILENCE.min(overdue_at.saturating_duration_since(Instant::now()));
             let chunk = match timeout(patience, body.frame()).await {
                 Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
-                Ok(Some(Err(_)) | None) => return Ok(()),
+                Ok(Some(Err(_)) | None) => return Ok(if Instant::now() < ends_at { End::Early } else { End::OnTime }),
                 // Not every server sends bookmarks, so this silence proves nothing. A new watch costs little.
-                Err(_) if Instant::now() < overdue_at => return Ok(()),
+                Err(_) if Instant::now() < overdue_at => return Ok(End::OnTime),
                 Err(_) => return Err(self.api.note_stall(heard_at.elapsed())),
             };
             *heard_at = Instant::now();
@@ -133,11 +165,4 @@ impl<K: Kind> Store<K> {
         *self.version.lock() = version;
         Ok(())
     }
-}
-
-/// Whether the server can no longer say what has happened since our version.
-fn is_expired(error: &Error) -> bool {
-    let Error::Status(status) = error else { return false };
-    status.code == 410
-        || status.details.iter().flat_map(|it| &it.causes).any(|cause| cause.reason == "ResourceVersionTooLarge")
 }

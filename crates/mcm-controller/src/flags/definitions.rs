@@ -4,7 +4,7 @@ use std::{net::IpAddr, time::Duration};
 
 use clap::{Args, ValueEnum, value_parser};
 
-use super::go::{duration, period};
+use super::go::{boolean, duration, period};
 
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Clusters")]
@@ -46,9 +46,10 @@ pub(crate) enum LogFormat {
 #[command(next_help_heading = "Process")]
 pub(crate) struct Process {
     /// Which controllers run: machine, machineset, machinedeployment, overshoot, taint-eviction. * is all but
-    /// taint-eviction, and without a provider all but machine too. -NAME leaves one out
-    #[arg(long, default_value = "*", allow_hyphen_values = true, value_name = "LIST")]
-    pub controllers: String,
+    /// taint-eviction, and without a provider all but machine too. -NAME leaves one out. Without it: *, but Machines are
+    /// controlled even while another process manages the sets, and with --port=10259 only they are
+    #[arg(long, allow_hyphen_values = true, value_name = "LIST")]
+    pub controllers: Option<String>,
     /// How many Machines are worked on at a time. A Machine that waits takes up none
     #[arg(long, default_value_t = 50, value_parser = value_parser!(u16).range(1..), value_name = "NUMBER")]
     pub concurrent_syncs: u16,
@@ -108,7 +109,8 @@ pub(crate) struct Machines {
         value_name = "LIST"
     )]
     pub node_conditions: String,
-    /// Keys of further taints that hold a new Machine in Pending, as node.gardener.cloud/critical-components-not-ready does
+    /// Keys of further taints that hold a new Machine in Pending, as node.gardener.cloud/critical-components-not-ready
+    /// and node.cloudprovider.kubernetes.io/uninitialized do
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
     pub startup_taints: Vec<String>,
     /// Further groups for bootstrap tokens. Each starts with system:bootstrappers:
@@ -157,9 +159,10 @@ pub(crate) struct Drains {
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Rollouts and safety")]
 pub(crate) struct Safety {
-    /// Let minReadySeconds pace rollouts. Upstream ignores that field
-    #[arg(long, default_value = "true")]
-    pub honor_min_ready_seconds: bool,
+    /// Let minReadySeconds pace rollouts. Upstream ignores that field. Without it: true, except for a deployment labelled
+    /// worker.gardener.cloud/pool
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = boolean, value_name = "BOOL")]
+    pub honor_min_ready_seconds: Option<bool>,
     /// Keep the cluster autoscaler from removing a pool's Nodes while it is rolled
     #[arg(long, default_value = "true")]
     pub autoscaler_scaledown_annotation_during_rollout: bool,

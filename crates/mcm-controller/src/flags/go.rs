@@ -14,7 +14,7 @@ pub(super) fn period(text: &str) -> Result<Duration, String> {
         .and_then(|length| if length.is_zero() { Err("it must be longer than 0s".into()) } else { Ok(length) })
 }
 
-fn boolean(text: &str) -> Result<bool, &'static str> {
+pub(super) fn boolean(text: &str) -> Result<bool, &'static str> {
     match text {
         "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(false),
         _ if mcm_core::text::is_true(Some(text)) => Ok(true),

@@ -8,7 +8,6 @@ use std::{ffi::OsString, time::Duration};
 
 use clap::{ArgAction, ArgMatches, Args, Command, FromArgMatches};
 pub(crate) use definitions::{Election, Flags, LogFormat, TaintedNodes};
-use mcm_api::keys::taint::CRITICAL_COMPONENTS;
 use mcm_core::{
     settings::{Settings, Threshold},
     validate::is_object_name,
@@ -63,7 +62,9 @@ impl Flags {
         let Self { clusters, process, election, machines, drains, safety } = self;
         let require = |holds: bool, problem: &str| if holds { Ok(()) } else { Err(problem.to_owned()) };
         let has_target = clusters.target_kubeconfig != "none";
-        let controllers = controllers(&process.controllers, has_provider)?;
+        // Gardener can pass no flag of ours. That port is the only sign that this is its provider's container.
+        let by_default = if has_provider && process.port == [10259] { "machine" } else { "*" };
+        let controllers = controllers(process.controllers.as_deref().unwrap_or(by_default), has_provider)?;
         let groups = machines.bootstrap_token_auth_extra_groups.split(',').filter(|group| !group.is_empty());
 
         require(is_object_name(&clusters.namespace), "--namespace must be the name of a namespace")?;
@@ -101,7 +102,7 @@ impl Flags {
             drain_timeout: drains.machine_drain_timeout,
             create_settling: machines.machine_create_settling_time,
             node_conditions: machines.node_conditions.clone(),
-            startup_taints: machines.startup_taints.iter().cloned().chain([CRITICAL_COMPONENTS.into()]).collect(),
+            startup_taints: machines.startup_taints.iter().cloned().chain(Settings::default().startup_taints).collect(),
             max_evict_retries: drains.machine_max_evict_retries,
             volume_eviction_concurrency: drains.machine_pv_eviction_concurrency.into(),
             detach_timeout: drains.machine_pv_detach_timeout,
@@ -110,7 +111,7 @@ impl Flags {
             outage_hold: safety.machine_safety_outage_hold,
             in_place_timeout: machines.machine_inplace_update_timeout,
             preserve_timeout: machines.machine_preserve_timeout,
-            honors_min_ready: safety.honor_min_ready_seconds,
+            honors_min_ready: safety.honor_min_ready_seconds.unwrap_or(true),
             guards_rollouts: safety.autoscaler_scaledown_annotation_during_rollout,
             safety_up: safety.safety_up,
             safety_down: safety.safety_down,
@@ -123,6 +124,8 @@ impl Flags {
             namespace: clusters.namespace.clone(),
             controllers,
             settings,
+            honors_min_ready: safety.honor_min_ready_seconds,
+            may_be_sidecar: process.controllers.is_none() && has_provider,
             evicts_on_all_nodes: drains.taint_eviction_nodes == TaintedNodes::All,
             workers: process.concurrent_syncs.into(),
             token_groups: machines.bootstrap_token_auth_extra_groups.clone(),
@@ -225,6 +228,19 @@ mod tests {
         assert_eq!(on("*", false), Ok([false, true, false]));
         assert_eq!(on("-machineset,*,taint-eviction", true), Ok([true, false, true]));
         assert!(on("machine", false).is_err() && on("-machine", true).is_err());
+    }
+
+    #[test]
+    fn gardeners_sidecar_is_known_by_its_port() {
+        for (line, runs_sets, may_be_sidecar) in [
+            ("", true, true),
+            ("--port=10259", false, true),
+            ("--port=10258,10259", true, true),
+            ("--port=10259 --controllers=*", true, false),
+        ] {
+            let Config { controllers, may_be_sidecar: may_be, .. } = config(line).unwrap();
+            assert_eq!((controllers.machine, controllers.fleet(), may_be), (true, runs_sets, may_be_sidecar), "{line}");
+        }
     }
 
     #[test]

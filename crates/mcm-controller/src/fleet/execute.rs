@@ -6,7 +6,7 @@ use futures::{StreamExt, future::join_all, stream};
 use mcm_api::{Machine, MachineSet, Metadata, OperationType, Phase};
 use mcm_core::{
     Notice,
-    fleet::{Action, Edit, machine_name, new_machine, selector_text},
+    fleet::{Action, Edit, machine_name, new_machine, selector_text, selects_all},
     text::some_of,
 };
 use serde::Serialize;
@@ -44,15 +44,25 @@ impl Pass<'_> {
                 info!(pool = self.key, set = set.name(), "set created");
             }
             Action::UpdateSets(edits) => {
+                // The later edits may rest on a set that has changed. They do not rest on one that is refused.
+                let mut answers = Vec::new();
                 for edit in edits {
-                    context.sets.update(&edit.old, &edit.new).await?;
+                    match context.sets.update(&edit.old, &edit.new).await {
+                        Err(error) if error.is_outdated() || error.code().is_none() => {
+                            return gravest(answers).and(Err(error));
+                        }
+                        answer => answers.push(answer.map(drop)),
+                    }
                 }
+                gravest(answers)?;
             }
             Action::DeleteSets(sets) => {
+                let mut answers = Vec::new();
                 for set in sets {
-                    context.sets.delete_unchanged(&set).await?;
-                    info!(pool = self.key, set = set.name(), "set deleted");
+                    let answer = context.sets.delete_unchanged(&set).await;
+                    answers.push(answer.inspect(|()| info!(pool = self.key, set = set.name(), "set deleted")));
                 }
+                gravest(answers)?;
             }
             Action::UpdateMachines(edits) => update_all(&context.machines, &edits).await?,
             Action::UpdateNodes(edits) => update_all(&context.nodes, &edits).await?,
@@ -74,7 +84,10 @@ impl Pass<'_> {
         }
         let is_member = |uid: &str| pool.members.iter().any(|member| member.set.id() == uid);
         let selector = match &pool.deployment {
-            Some(deployment) => selector_text(&deployment.spec.selector),
+            Some(deployment) if selects_all(&deployment.spec.selector, pool.members.iter().map(|it| &*it.set)) => {
+                selector_text(&deployment.spec.selector)
+            }
+            Some(_) => String::new(),
             None => pool.members.first().map(|member| selector_text(&member.set.spec.selector)).unwrap_or_default(),
         };
         match (&pool.deployment, &pool.members[..]) {

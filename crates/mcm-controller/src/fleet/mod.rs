@@ -9,9 +9,14 @@ use std::{
 };
 
 use mcm_api::{Machine, MachineDeployment, MachineSet, Metadata};
-use mcm_core::fleet::{self, Action, Member, Memory, Seen, Step, Work};
+use mcm_core::{
+    fleet::{self, Action, Member, Memory, RetryKey, Seen, Step, Work},
+    ownership,
+    settings::Settings,
+    unreadable,
+};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use crate::{cluster::Error, context::Context, index, metrics::Metrics, queue::Queue, retry::Policy};
@@ -73,6 +78,10 @@ impl Pools {
     }
 
     pub async fn run(&self, context: &Context) {
+        if !*context.seams.leads_pools.borrow() {
+            let _ = context.seams.leads_pools.clone().wait_for(|leads| *leads).await;
+            catch_up(context).await;
+        }
         self.queue.run(context.config.workers.min(10), |key| Box::pin(reconcile(context, key))).await;
     }
 
@@ -89,6 +98,18 @@ impl Pools {
     fn wake_soon(&self, key: &str) {
         let until = self.tracked.lock().get(key).and_then(|tracked| tracked.gathers_until);
         self.queue.wake_after(key, GATHER + until.map_or(Duration::ZERO, |until| until - Instant::now()));
+    }
+}
+
+/// Makes sure that the caches hold all that the last manager did.
+async fn catch_up(context: &Context) {
+    let mut failures = 0;
+    while let Err(error) =
+        futures::try_join!(context.deployments.relist(), context.sets.relist(), context.machines.relist())
+    {
+        warn!(%error, "cannot read the pools afresh; retrying");
+        failures += 1;
+        sleep(Policy::WATCH.delay(failures, &context.seams.dice)).await;
     }
 }
 
@@ -210,10 +231,14 @@ impl Pass<'_> {
             .filter(|set| pool.members.iter().all(|it| it.set.id() != set.id()))
             .collect();
         let node_of = |machine: &Machine| {
-            let is_its = |id: &str| id.is_empty() || context.cloud.same_vm(&machine.spec.provider_id, id);
-            context.nodes.get(machine.node_name()?).filter(|node| is_its(&node.spec.provider_id))
+            let same_vm = &|one: &str, other: &str| context.cloud.same_vm(one, other);
+            let node = context.nodes.get(machine.node_name()?).filter(|node| unreadable::problem(&**node).is_none())?;
+            ownership::is_node_of(&node, Some(machine.provider_id()?), same_vm).then_some(node)
         };
         let sees_nodes = context.config.settings.has_target && context.sight.lock().lost_at().is_none();
+        let by_default = || pool.deployment.as_deref().is_none_or(fleet::honors_min_ready_by_default);
+        let honors_min_ready = context.config.honors_min_ready.unwrap_or_else(by_default);
+        let settings = &Settings { honors_min_ready, ..context.config.settings.clone() };
         let strays = context.machines.with((index::OWNER, ""));
         self.remember(|tracked| {
             let root = pool.root();
@@ -236,17 +261,18 @@ impl Pass<'_> {
                 is_fresh: self.is_fresh,
                 done: &self.done,
                 duties: context.config.controllers.duties(),
-                settings: &context.config.settings,
+                settings,
                 now,
             })
         })
     }
 
-    async fn take(&mut self, Step { action, work, notices, .. }: Step, pool: &Pool) {
+    async fn take(&mut self, step: Step, pool: &Pool) {
+        let (key, Step { action, work, notices, .. }) = (step.retry_key(), step);
         let context = self.context;
         match self.execute(action, pool).await {
             Ok(()) => {
-                self.remember(|tracked| tracked.memory.succeed(&work, context.now()));
+                self.remember(|tracked| tracked.memory.step_succeeded(&key, context.now()));
                 // In a busy pool, a status is out of date as soon as it is written. What changed it brings the next pass.
                 if matches!(work, Work::Status(_)) {
                     self.done.insert(work.clone());
@@ -262,19 +288,18 @@ impl Pass<'_> {
                 }
             }
             Err(error) if error.is_outdated() && !matches!(work, Work::Create(_)) => {}
-            Err(error) => self.fail(work, &error),
+            Err(error) => self.fail(key, &error),
         }
     }
 
-    fn fail(&mut self, work: Work, error: &Error) {
+    fn fail(&mut self, key: RetryKey, error: &Error) {
         let context = self.context;
-        warn!(pool = self.key, ?work, %error, "a step failed; retrying");
+        warn!(pool = self.key, step = ?key, %error, "a step failed; retrying");
         context.seams.metrics.failure(&context.pools.queue);
         // The write may have taken effect, and the wait for its answer was long enough for anything else to change.
         (self.is_fresh, self.has_failed) = (false, true);
-        self.done.insert(work.clone());
         let backoff = |failures| Policy::REQUEST.delay(failures, &context.seams.dice).max(error.retry_after());
-        self.remember(|tracked| tracked.memory.fail(work, &error.to_string(), context.now(), backoff));
+        self.remember(|tracked| tracked.memory.step_failed(key, &error.to_string(), context.now(), backoff));
     }
 
     fn rest(&self, pool: &Pool, wake: Option<Duration>, has_more: bool, is_restless: bool) -> Option<Duration> {

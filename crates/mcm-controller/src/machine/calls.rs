@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use mcm_api::{Machine, Metadata};
 use mcm_core::{
-    machine::{Call, Chore, Finding, Trouble, TroubleKind},
+    lifecycle::{Call, Finding, RetryKey, Trouble, TroubleKind},
     time::between,
     token::fill_user_data,
 };
@@ -60,7 +60,7 @@ pub(super) fn start(context: &Arc<Context>, call: Call, mut basis: Basis) {
                     }
                     _ => Policy::PROVIDER,
                 };
-                state.fail(context, machine, Chore::Provider(call), trouble, |failures| {
+                state.fail(context, machine, RetryKey::Provider(call), trouble, |failures| {
                     policy.delay(failures, &context.seams.dice)
                 });
             }

@@ -1,21 +1,22 @@
 //! Carries out one step.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::DeleteParams;
 use mcm_api::{Machine, MachineStatus, Metadata, Phase, keys::finalizer};
 use mcm_core::{
     Notice,
     drain::Record,
-    machine::{Action, Source},
+    lifecycle::{Action, NodeLease, Source},
     time::between,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tracing::{info, warn};
 
 use super::{Basis, Pass, calls, pods, token};
 use crate::{
-    cluster::{Error, Result},
+    cluster::{Api, Error, Result},
     index,
     metrics::Milestone,
 };
@@ -42,6 +43,21 @@ impl Pass<'_> {
         match action {
             Action::Reread(source) => self.reread(source, basis).await?,
             Action::Update(new) => self.update(basis, &new).await?,
+            Action::Release(released, notice) => {
+                self.update(basis, &released).await?;
+                if let Some(notice) = notice {
+                    warn!(machine = machine.name(), "{}", notice.message);
+                    context.events.tell(context, machine, notice);
+                }
+            }
+            Action::ReadLease => {
+                let lease = self.read_lease(basis.node_name.as_deref().unwrap_or_default()).await?;
+                context.machine_state.remember(machine, |memory| memory.saw_lease(lease, context.now()));
+            }
+            Action::ExtendToken { id, until } => {
+                token::extend(context, machine, &id, until).await?;
+                context.machine_state.remember(machine, |memory| memory.token_lasts(until));
+            }
             Action::Report(status, notice) => self.report(basis, &status, notice).await?,
             Action::DeleteMachine => {
                 context.machines.delete_unchanged(machine).await?;
@@ -65,9 +81,21 @@ impl Pass<'_> {
                 context.nodes.delete(node()?, DeleteParams::default()).await?;
                 info!(machine = machine.name(), node = basis.node_name, "Node deleted");
             }
-            Action::Open | Action::Watch | Action::Call(_) | Action::Drain(_) => {}
+            other => return Err(Error::NotSent(format!("{other:?} is not a request"))),
         }
         Ok(())
+    }
+
+    async fn read_lease(&self, node: &str) -> Result<NodeLease> {
+        let url = Api::url::<Lease>(Some("kube-node-lease"));
+        let spec = match self.context.seams.target.get::<Value>(&url, node).await {
+            Err(error) if error.code() == Some(403) => return Ok(NodeLease::Forbidden),
+            lease => lease?.map(|mut lease| lease["spec"].take()).unwrap_or_default(),
+        };
+        let renewed_at = mcm_api::any_time(&spec["renewTime"]).map_err(|error| Error::NoAnswer(error.to_string()))?;
+        // A kubelet's default.
+        let duration = Duration::from_secs(spec["leaseDurationSeconds"].as_u64().unwrap_or(40));
+        Ok(renewed_at.map_or(NodeLease::Absent, |at| NodeLease::Renewed { at: at.0, duration }))
     }
 
     async fn reread(&mut self, source: Source, basis: &Basis) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod calls;
 mod execute;
+pub(crate) mod lookup;
 pub(crate) mod pods;
 mod token;
 
@@ -11,22 +12,18 @@ use std::{
     time::Duration,
 };
 
-use mcm_api::{
-    Machine, Metadata, Phase,
-    keys::label::{MACHINE_NAME, SCALE_UP_DISABLED},
-};
+use mcm_api::{Machine, Metadata};
 use mcm_core::{
-    machine::{self, Action, Chore, Memory, Pool, Seen, Source, Step, Trouble, TroubleKind, Watch},
+    lifecycle::{self, Action, Memory, RetryKey, Snapshot, Source, Step, Trouble, TroubleKind, Watch},
     view::Node,
 };
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::warn;
 
 use crate::{
     classes::ClassView,
-    cluster::Term,
     context::Context,
-    fleet, index,
     metrics::Metrics,
     queue::Queue,
     retry::Policy,
@@ -36,6 +33,8 @@ use crate::{
 /// A pass that does one chore more often than this is going round in circles.
 const MOST_REPEATS: usize = 8;
 const PAUSE_AFTER_CIRCLES: Duration = Duration::from_mins(1);
+/// After a write that took longer, as behind a slow webhook, what was read before it is no longer fresh.
+const STALE_AFTER: Duration = Duration::from_secs(5);
 
 /// What is kept for one Machine between passes.
 struct Tracked {
@@ -49,8 +48,8 @@ struct Tracked {
 pub(crate) struct Machines {
     pub queue: Queue,
     tracked: Mutex<BTreeMap<String, Box<Tracked>>>,
-    /// The Machines that wait for a repair, whose fate depends on their siblings.
-    unhealthy: Mutex<BTreeSet<String>>,
+    /// The Machines whose fate depends on their pool.
+    waiting_on_pool: Mutex<BTreeSet<String>>,
     /// How many Machines are being deleted.
     deleting: Mutex<usize>,
     /// Held from the fresh read of a pool until a Machine of it has been given up.
@@ -79,7 +78,7 @@ impl Machines {
         Self {
             queue: Queue::new(metrics.queue("machine")),
             tracked: Mutex::default(),
-            unhealthy: Mutex::default(),
+            waiting_on_pool: Mutex::default(),
             deleting: Mutex::default(),
             repair: Default::default(),
         }
@@ -89,24 +88,17 @@ impl Machines {
         self.queue.run(context.config.workers, |name| Box::pin(reconcile(context, name))).await;
     }
 
-    /// Keeps track of the Machines that are unhealthy or being deleted.
+    /// Keeps track of the Machines that are being deleted.
     pub fn note_change(&self, old: Option<&Machine>, new: Option<&Machine>) {
         let [was_deleting, is_deleting] = [old, new].map(|it| usize::from(it.is_some_and(Machine::is_deleting)));
         let mut deleting = self.deleting.lock();
         *deleting = (*deleting + is_deleting).saturating_sub(was_deleting);
-
-        let unhealthy = new.filter(|machine| matches!(machine.phase(), Phase::Unknown | Phase::InPlaceUpdateFailed));
-        let mut names = self.unhealthy.lock();
-        if let Some(machine) = old {
-            names.remove(machine.name());
-        }
-        names.extend(unhealthy.map(|machine| machine.name().to_owned()));
     }
 
-    /// Wakes the unhealthy Machines that have this index entry, a moment later so that an outage is judged as one.
-    pub fn wake_unhealthy(&self, context: &Context, siblings: Term) {
-        for name in self.unhealthy.lock().iter() {
-            if context.machines.get(name).is_some_and(|machine| index::of_machine(&machine).contains(&siblings)) {
+    /// Wakes the Machines that wait on a pool and are concerned, a moment later so that an outage is judged as one.
+    pub fn wake_waiting(&self, context: &Context, is_concerned: impl Fn(&Machine) -> bool) {
+        for name in self.waiting_on_pool.lock().iter() {
+            if context.machines.get(name).is_some_and(|machine| is_concerned(&machine)) {
                 self.queue.wake_after(name, Duration::from_millis(200));
             }
         }
@@ -129,7 +121,7 @@ impl Machines {
         &self,
         context: &Context,
         machine: &Machine,
-        chore: Chore,
+        chore: RetryKey,
         trouble: Trouble,
         backoff: impl FnOnce(u32) -> Duration,
     ) {
@@ -148,11 +140,12 @@ impl Machines {
 async fn reconcile(context: &Arc<Context>, name: String) -> Option<Duration> {
     let state = &context.machine_state;
     let mut pass = Pass { context, fresh: Vec::new(), repair_turn: None };
-    let mut repeats = BTreeMap::<Chore, usize>::new();
+    let mut repeats = BTreeMap::<RetryKey, usize>::new();
     let mut uid = None;
     loop {
         let Some(machine) = context.machines.get(&name) else {
             state.tracked.lock().remove(&name);
+            state.waiting_on_pool.lock().remove(&name);
             return None;
         };
         // What was read for one Machine says nothing about another of the same name.
@@ -163,7 +156,7 @@ async fn reconcile(context: &Arc<Context>, name: String) -> Option<Duration> {
             (Step::Rest(wake), _) => return context.until(wake),
             (Step::Do(action), basis) => (action, basis),
         };
-        let Some(chore) = action.chore() else {
+        let Some(chore) = action.retry_key() else {
             pass.start(action, basis);
             continue;
         };
@@ -176,7 +169,12 @@ async fn reconcile(context: &Arc<Context>, name: String) -> Option<Duration> {
             });
             continue;
         }
-        match pass.execute(action, &basis).await {
+        let (began, is_read) = (Instant::now(), matches!(action, Action::Reread(_) | Action::ReadLease));
+        let result = pass.execute(action, &basis).await;
+        if !is_read && began.elapsed() > STALE_AFTER {
+            pass.fresh.retain(|source| *source == Source::Machine);
+        }
+        match result {
             Ok(()) => drop(state.remember(&basis.machine, |memory| memory.succeed(chore))),
             // The cache has learnt what changed, so the next decision will differ.
             Err(error) if error.is_outdated() && *repeated < MOST_REPEATS => {}
@@ -214,9 +212,10 @@ fn decide(context: &Context, machine: Arc<Machine>, fresh: &[Source]) -> (Step, 
         tracked.memory.retry_now(now);
     }
 
+    let same_vm = &|machine_id: &str, node_id: &str| context.cloud.same_vm(machine_id, node_id);
+    let node = lifecycle::find_node(&machine, &tracked.memory, context, same_vm);
     let node_name =
-        machine::node_name(&machine, &tracked.memory).map(String::from).or_else(|| labelled_node(context, &machine));
-    let node = node_name.as_ref().and_then(|name| context.nodes.get(name));
+        node.as_deref().map(Node::name).or(lifecycle::node_name(&machine, &tracked.memory)).map(String::from);
     tracked.subscription.take_if(|subscription| Some(&subscription.node) != node_name.as_ref());
     let watch = tracked.subscription.as_ref().map_or(Watch::Off, |subscription| subscription.watch(&machine));
     if let Watch::On(workload) = &watch {
@@ -224,67 +223,38 @@ fn decide(context: &Context, machine: Arc<Machine>, fresh: &[Source]) -> (Step, 
     }
     let taint_trouble = node_name.as_ref().and_then(|name| context.taints.trouble(name));
     let no_capacity = BTreeMap::new();
-    let seen = Seen {
-        machine: &machine,
-        class: &class.usability,
-        virtual_capacity: class
-            .class
-            .as_ref()
-            .map(|it| it.node_template.as_ref().map_or(&no_capacity, |shape| &shape.virtual_capacity)),
-        named_node: node.as_deref(),
-        same_vm: &|machine_id, node_id| context.cloud.same_vm(machine_id, node_id),
-        pool: &|| pool(context, &machine),
-        watch: &watch,
-        drains_take_turns: *context.machine_state.deleting.lock() > PACED,
-        taint_trouble: taint_trouble.as_deref(),
-        sight: &context.sight.lock(),
-        memory: &tracked.memory,
-        fresh,
-        settings: &context.config.settings,
-        now,
+    let (namesakes, pool) = (lookup::namesakes(context, &machine), || lookup::pool(context, &machine));
+    let sight = context.sight.lock();
+    let mut seen = Snapshot::new(&machine, &class.usability, &tracked.memory, &sight, &context.config.settings, now);
+    seen.virtual_capacity =
+        class.class.as_ref().map(|it| it.node_template.as_ref().map_or(&no_capacity, |shape| &shape.virtual_capacity));
+    seen.named_node = node.as_deref();
+    seen.namesakes = &namesakes;
+    seen.same_vm = same_vm;
+    seen.pool = &pool;
+    seen.watch = &watch;
+    seen.drains_take_turns = *context.machine_state.deleting.lock() > PACED;
+    seen.taint_trouble = taint_trouble.as_deref();
+    seen.fresh = fresh;
+    let mut waiting_on_pool = context.machine_state.waiting_on_pool.lock();
+    match lifecycle::depends_on_pool(&seen) {
+        true => waiting_on_pool.insert(machine.name().into()),
+        false => waiting_on_pool.remove(machine.name()),
     };
-    let step = match machine::decide(&seen) {
+    let step = match lifecycle::decide(&seen) {
         Step::Do(Action::Open) => {
-            Step::Do(Action::Update(Box::new(machine::opened(&seen, &context.seams.dice.token(6)))))
+            Step::Do(Action::Update(Box::new(lifecycle::opened(&seen, &context.seams.dice.token(6)))))
         }
         step => step,
     };
-    if let Some(subscription) = tracked.subscription.as_ref().filter(|_| !machine::is_paced(&seen)) {
+    if let Some(subscription) = tracked.subscription.as_ref().filter(|_| !lifecycle::is_paced(&seen)) {
         subscription.pods.hurry();
     }
-    let token_expiry = machine::token_expiry(&seen);
-    if matches!(step, Step::Rest(_)) && !machine::needs_watch(&seen) {
+    let token_expiry = lifecycle::token_expiry(&seen);
+    if matches!(step, Step::Rest(_)) && !lifecycle::needs_watch(&seen) {
         tracked.subscription = None;
         tracked.memory.attempts = Default::default();
     }
     let subscription = tracked.subscription.clone();
     (step, Basis { machine: Arc::clone(&machine), node, node_name, class, subscription, token_expiry })
-}
-
-/// The Node of a Machine that has a VM and has lost its node label.
-fn labelled_node(context: &Context, machine: &Machine) -> Option<String> {
-    machine.provider_id().filter(|_| !matches!(machine.phase(), Phase::Unset | Phase::CrashLoopBackOff))?;
-    let nodes = context.nodes.read();
-    nodes.all().find(|node| node.label(MACHINE_NAME) == Some(machine.name())).map(|node| node.name().to_owned())
-}
-
-fn pool(context: &Context, machine: &Arc<Machine>) -> Pool {
-    let machines =
-        index::siblings(machine).map_or_else(|| vec![Arc::clone(machine)], |siblings| context.machines.with(siblings));
-    let set = machine.controller().and_then(|owner| context.sets.get(&owner.name).filter(|set| set.id() == owner.uid));
-    let is_short = set.is_some_and(|set| {
-        let lacks = |machines: &[Arc<Machine>], wanted: i32| {
-            usize::try_from(wanted).is_ok_and(|wanted| machines.iter().filter(|it| !it.is_deleting()).count() < wanted)
-        };
-        match set.label(SCALE_UP_DISABLED) {
-            None => !set.is_deleting() && lacks(&context.machines.with((index::OWNER, set.id())), set.spec.replicas),
-            // In an in-place update, the new set makes up for the losses of the old.
-            Some(_) => fleet::deployment_of(context, &set).is_some_and(|deployment| {
-                let sets = context.sets.with((index::OWNER, deployment.id()));
-                let all: Vec<_> = sets.iter().flat_map(|set| context.machines.with((index::OWNER, set.id()))).collect();
-                !deployment.spec.paused && lacks(&all, deployment.spec.replicas)
-            }),
-        }
-    });
-    Pool { machines, is_short }
 }

@@ -3,12 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec};
 use kube::api::{DeleteParams, PostParams};
 use mcm_api::Metadata;
 use mcm_core::{
     drain::{Answer, Cause, Refusal, Request, Verb, Volume},
     text::clock,
+    unreadable,
     view::{Attachment, Name, Pod},
 };
 use serde_json::{Value, json};
@@ -112,16 +113,25 @@ async fn owner_replicas(context: &Context, pod: &Pod) -> Option<i32> {
     owner["spec"]["replicas"].as_i64()?.try_into().ok()
 }
 
+#[derive(serde::Deserialize)]
+struct VolumeSpec {
+    spec: Option<PersistentVolumeSpec>,
+}
+
 async fn find_volumes(context: &Context, pod: &Pod) -> Result<Vec<Volume>> {
     let target = &context.seams.target;
     let mut volumes = Vec::new();
     for claim in &pod.claims {
-        let found: Option<PersistentVolumeClaim> =
+        // Only the names and the spec are read, so that no odd time in a status keeps a pod from leaving.
+        let found: Option<Value> =
             target.get(&Api::url::<PersistentVolumeClaim>(Some(pod.namespace_name())), claim).await?;
-        let Some(name) = found.and_then(|claim| claim.spec?.volume_name).filter(|name| !name.is_empty()) else {
+        let Some(name) = found
+            .and_then(|claim| claim["spec"]["volumeName"].as_str().map(String::from))
+            .filter(|name| !name.is_empty())
+        else {
             continue;
         };
-        let volume: Option<PersistentVolume> = target.get(&Api::url::<PersistentVolume>(None), &name).await?;
+        let volume: Option<VolumeSpec> = target.get(&Api::url::<PersistentVolume>(None), &name).await?;
         let id = match volume.and_then(|volume| volume.spec) {
             None => None,
             Some(spec) => match &spec.csi {
@@ -193,7 +203,7 @@ pub(super) async fn free(
 }
 
 async fn remove(context: &Context, machine: &str, store: &Store<Pod>, pod: &Pod) -> Result<()> {
-    if !pod.is_finished {
+    if !pod.is_finished && unreadable::problem(pod).is_none() {
         // A Job counts a pod only once its phase is final, and no kubelet is left to make it so.
         let mut status = json!({ "phase": "Failed" });
         if pod.disruption.is_none() {

@@ -1,21 +1,26 @@
 //! A Machine's bootstrap token, which is a Secret of the target cluster.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
-use kube::api::{DeleteParams, Preconditions};
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::api::{DeleteParams, ObjectMeta, Preconditions};
 use mcm_api::{Machine, Metadata, keys::annotation::BOOTSTRAP_TOKEN_ID};
 use mcm_core::{
-    machine::{Trouble, TroubleKind},
+    lifecycle::{Trouble, TroubleKind},
     text::clock,
-    time::between,
     token::description,
 };
 use serde_json::json;
+use tokio::time::sleep;
+use tracing::info;
 
 use crate::{
     cluster::{Api, Result, Url},
     context::Context,
+    retry::Policy,
 };
+
+/// How often a token that was deleted for its extension is made again. After that it is lost.
+const TRIES: u32 = 5;
 
 fn url() -> Url {
     Api::url::<Secret>(Some("kube-system"))
@@ -27,6 +32,10 @@ fn secret_name(id: &str) -> String {
 
 fn field<'a>(secret: &'a Secret, key: &str) -> Option<&'a str> {
     str::from_utf8(&secret.data.as_ref()?.get(key)?.0).ok()
+}
+
+fn expiration(secret: &Secret) -> Option<Timestamp> {
+    field(secret, "expiration")?.parse().ok()
 }
 
 fn belongs_to(secret: &Secret, machine: &Machine) -> bool {
@@ -61,18 +70,17 @@ pub(super) async fn ensure(
         },
     });
     match target.create(&url(), &secret).await {
-        Ok(_) => return Ok(format!("{id}.{password}")),
+        Ok(_) => {
+            context.machine_state.remember(machine, |memory| memory.token_lasts(expiry));
+            return Ok(format!("{id}.{password}"));
+        }
         Err(error) if error.code() == Some(409) => {}
         Err(error) => return Err(failed(error)),
     }
 
     let stored: Option<Secret> = target.get(&url(), &secret_name(id)).await.map_err(failed)?;
     let own = stored.filter(|stored| belongs_to(stored, machine));
-    let is_valid = |stored: &&Secret| {
-        field(stored, "expiration")
-            .and_then(|it| it.parse().ok())
-            .is_some_and(|it| !between(context.now(), it).is_zero())
-    };
+    let is_valid = |stored: &&Secret| expiration(stored).is_some_and(|expiry| context.now() < expiry);
     if let Some(password) = own.as_ref().filter(is_valid).and_then(|stored| field(stored, "token-secret")) {
         return Ok(format!("{id}.{password}"));
     }
@@ -83,6 +91,37 @@ pub(super) async fn ensure(
         message: format!("bootstrap token {id} is taken or has expired, so another is made"),
         kind: TroubleKind::TokenUnusable,
     })
+}
+
+/// Makes the token last until then, if it would expire sooner. Gardener's role may not change a Secret, so it is deleted
+/// and made again.
+pub(super) async fn extend(context: &Context, machine: &Machine, id: &str, until: Timestamp) -> Result<()> {
+    let (target, name) = (&context.seams.target, secret_name(id));
+    let stored: Option<Secret> = target.get(&url(), &name).await?;
+    let is_too_short =
+        |stored: &Secret| expiration(stored).is_some_and(|expiry| expiry.as_second() < until.as_second());
+    let Some(mut secret) = stored.filter(|stored| belongs_to(stored, machine) && is_too_short(stored)) else {
+        return Ok(());
+    };
+    let ObjectMeta { uid, labels, annotations, .. } = std::mem::take(&mut secret.metadata);
+    secret.metadata = ObjectMeta { name: Some(name.clone()), labels, annotations, ..ObjectMeta::default() };
+    secret.data.get_or_insert_default().insert("expiration".into(), ByteString(clock(until).into()));
+
+    let params = DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
+    let deletion = target.send(url().delete(&name, &params)).await;
+    // A delete that failed may have taken effect all the same.
+    let mut tries = 1;
+    loop {
+        match target.create(&url(), &secret).await {
+            Ok(_) => break,
+            Err(error) if error.code() == Some(409) => return deletion.map(drop),
+            Err(error) if tries == TRIES => return Err(error),
+            Err(_) => sleep(Policy::REQUEST.delay(tries, &context.seams.dice)).await,
+        }
+        tries += 1;
+    }
+    info!(machine = machine.name(), until = clock(until), "bootstrap token extended");
+    Ok(())
 }
 
 pub(super) async fn remove(context: &Context, machine: &Machine, id: &str, may_be_shared: bool) -> Result<()> {

@@ -113,6 +113,7 @@ fn queues(out: &mut Output, context: &Context) -> fmt::Result {
         &classes.secret_queue,
         &context.pools.queue,
         &context.taints.queue,
+        &context.deleted_nodes,
     ];
     let loads = queues.map(|queue| {
         let (waiting, running) = queue.load();

@@ -114,6 +114,10 @@ impl Source {
                 let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
                 let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
                 config.proxy_url.take_if(|_| is_local && !names_proxy);
+                // kube would send a final newline too. A change to the file brings a new client anyway.
+                if let Some(Ok(token)) = config.auth_info.token_file.as_ref().map(std::fs::read_to_string) {
+                    (config.auth_info.token, config.auth_info.token_file) = (Some(token.trim().into()), None);
+                }
                 config
             }
         };

@@ -13,7 +13,7 @@ use k8s_openapi::{
 use kube::{api::PostParams, core::ObjectMeta};
 use parking_lot::Mutex;
 use tokio::{
-    sync::oneshot,
+    sync::{oneshot, watch},
     time::{Instant, sleep, timeout},
 };
 use tracing::{info, warn};
@@ -40,6 +40,8 @@ pub(super) struct Candidate {
     identity: String,
     timing: Election,
     seats: Vec<Seat>,
+    /// How many of those it needs in order to lead. The manager's comes last, and may be left to another process.
+    needed: usize,
 }
 
 /// One Lease, as this process knows it.
@@ -56,24 +58,33 @@ fn holder(record: &Record) -> &str {
 }
 
 impl Candidate {
-    pub fn new(api: Api, namespace: &str, names: Vec<&'static str>, identity: String, timing: Election) -> Self {
+    pub fn new(
+        api: Api,
+        namespace: &str,
+        names: Vec<&'static str>,
+        needed: usize,
+        identity: String,
+        timing: Election,
+    ) -> Self {
         let seats = names
             .into_iter()
             .map(|name| Seat { name, record: Mutex::default(), renewed_at: Mutex::default() })
             .collect();
-        Self { api, url: Api::url::<Record>(Some(namespace)), identity, timing, seats }
+        Self { api, url: Api::url::<Record>(Some(namespace)), identity, timing, seats, needed }
     }
 
-    /// Takes the Leases, tells `elected`, and keeps `lease` up to date. It returns only to say why it must stop.
-    pub async fn lead(&self, lease: &Lease, elected: oneshot::Sender<()>) -> String {
+    /// Takes the Leases, and keeps `lease` up to date. `elected` is told when it has those that it needs, and `has_all`
+    /// when it has the rest too. It returns only to say why it must stop.
+    pub async fn lead(&self, lease: &Lease, elected: oneshot::Sender<()>, has_all: &watch::Sender<bool>) -> String {
         let (mut elected, period) = (Some(elected), self.timing.leader_elect_retry_period);
         loop {
-            for seat in &self.seats {
+            for (place, seat) in self.seats.iter().enumerate() {
+                let (is_needed, is_in_use) = (place < self.needed, *has_all.borrow());
                 // A try that hangs must leave time for the next, which gets a new connection.
                 let patience = period.max(self.timing.leader_elect_renew_deadline / 3);
                 match timeout(patience, self.claim(seat)).await.unwrap_or_else(|_| Err(self.api.note_stall(patience))) {
                     Ok(true) => {}
-                    Ok(false) if elected.is_none() => {
+                    Ok(false) if is_in_use || is_needed && elected.is_none() => {
                         return format!("another process has taken the Lease {}", seat.name);
                     }
                     Err(error)
@@ -94,10 +105,14 @@ impl Candidate {
                     }
                 }
             }
-            let oldest = self.seats.iter().map(|seat| *seat.renewed_at.lock()).min().flatten();
+            let oldest_of = |seats: &[Seat]| seats.iter().map(|seat| *seat.renewed_at.lock()).min().flatten();
+            let (of_all, of_needed) = (oldest_of(&self.seats), oldest_of(&self.seats[..self.needed]));
+            let oldest = of_all.or(of_needed);
             if let Some(until) = oldest.map(|at| at + self.timing.leader_elect_renew_deadline) {
                 lease.set(until);
             }
+            has_all
+                .send_if_modified(|has_all| of_all.is_some() && lease.is_held() && !std::mem::replace(has_all, true));
             match elected.take_if(|_| oldest.is_some() && lease.is_held()) {
                 Some(elected) => {
                     info!(identity = self.identity, "this process leads");

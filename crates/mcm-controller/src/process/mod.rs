@@ -17,7 +17,7 @@ use std::{
 
 use clap::Args;
 use connection::Connection;
-use futures::future::{OptionFuture, pending};
+use futures::future::{FutureExt, OptionFuture, pending};
 use jiff::Timestamp;
 use leader::Candidate;
 use mcm_provider::Provider;
@@ -25,7 +25,7 @@ use rand::{SeedableRng, rngs::StdRng};
 use server::Endpoints;
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::oneshot,
+    sync::{oneshot, watch},
     time::timeout,
 };
 use tracing::{error, info, warn};
@@ -41,6 +41,8 @@ use crate::{
 
 /// Gardener gives the pod 5 s to end.
 const RESIGN_DEADLINE: Duration = Duration::from_secs(3);
+/// How long the check of the target cluster may hold up the start.
+const TARGET_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) fn main<A: Args>(provider: impl AsyncFnOnce(A) -> Result<Option<Arc<dyn Provider>>, String>) -> ExitCode {
     let Parsed { flags, own, ignored } = flags::parse::<A>(std::env::args_os()).unwrap_or_else(|error| error.exit());
@@ -78,13 +80,24 @@ async fn run(flags: &Flags, provider: Option<Arc<dyn Provider>>) -> Result<(), S
     let candidate = flags.election.leader_elect.then(|| {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         let identity = format!("{}_{}", host.trim(), dice.suffix(10));
-        Candidate::new(control.clone(), &config.namespace, leases.clone(), identity, flags.election.clone())
+        let needed = if config.may_be_sidecar { 1 } else { leases.len() };
+        Candidate::new(control.clone(), &config.namespace, leases.clone(), needed, identity, flags.election.clone())
     });
     let work = async {
-        preflight::check(&config, &leases, &control, &target, &dice).await?;
-        endpoints.is_checked.store(true, Ordering::Relaxed);
+        preflight::check_control(&config, &leases, &control, &dice).await?;
+        // A target cluster that is gone must not keep Machines from being deleted, so its check may end later.
+        let mut target_check = std::pin::pin!(
+            async {
+                preflight::check_target(&config, &target, &dice).await?;
+                endpoints.is_checked.store(true, Ordering::Relaxed);
+                Ok::<_, String>(())
+            }
+            .fuse()
+        );
+        timeout(TARGET_PATIENCE, &mut target_check).await.unwrap_or(Ok(()))?;
+        let (has_all, leads_pools) = watch::channel(candidate.is_none());
         let (elect, elected) = oneshot::channel();
-        let election = OptionFuture::from(candidate.as_ref().map(|candidate| candidate.lead(&lease, elect)));
+        let election = OptionFuture::from(candidate.as_ref().map(|candidate| candidate.lead(&lease, elect, &has_all)));
         let controllers = async {
             // The caches are filled only now, so that they hold all that the last leader did.
             if candidate.is_some() && elected.await.is_err() {
@@ -93,8 +106,10 @@ async fn run(flags: &Flags, provider: Option<Arc<dyn Provider>>) -> Result<(), S
             let [control, target] = [&control, &target].map(|api| api.restricted(lease.clone(), flags.rate()));
             let (lease, clock, dice, metrics) =
                 (lease.clone(), Arc::new(Timestamp::now), dice.clone(), Arc::clone(&metrics));
-            let context =
-                Context::new(config.clone(), Seams { control, target, provider, lease, clock, dice, metrics });
+            let context = Context::new(
+                config.clone(),
+                Seams { control, target, provider, lease, leads_pools, clock, dice, metrics },
+            );
             context.seams.metrics.attach(&context);
             // In a task of their own, the controllers cannot starve the renewal of the Leases.
             let mut task = tokio::task::JoinSet::new();
@@ -102,6 +117,7 @@ async fn run(flags: &Flags, provider: Option<Arc<dyn Provider>>) -> Result<(), S
             task.join_next().await
         };
         tokio::select! {
+            Err(why) = target_check => Err(why),
             Some(why) = election => Err(format!("{why}; stopping")),
             ended = controllers => Err(format!("the controllers have stopped: {ended:?}")),
         }

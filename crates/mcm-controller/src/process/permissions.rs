@@ -19,6 +19,8 @@ pub(super) enum Place {
     Target,
     /// Its `kube-system`.
     Tokens,
+    /// Its `kube-node-lease`.
+    NodeLeases,
 }
 
 /// One verb on one resource.
@@ -36,7 +38,7 @@ pub(super) struct Need {
 
 /// `leases` are those that the process stands for, so none without leader election.
 pub(super) fn needs(config: &Config, leases: &[&'static str]) -> Vec<Need> {
-    use Place::{Control, Target, Tokens};
+    use Place::{Control, NodeLeases, Target, Tokens};
     let on = config.controllers;
     let (machine, set, deployment, taints) = (on.machine, on.machine_set, on.machine_deployment, on.taint_eviction);
     let table = [
@@ -68,6 +70,7 @@ pub(super) fn needs(config: &Config, leases: &[&'static str]) -> Vec<Need> {
         (Target, "replicasets.apps", "get", machine),
         (Target, "statefulsets.apps", "get", machine),
         (Tokens, "secrets", "create get delete", machine),
+        (NodeLeases, LEASES, "get", machine),
     ];
     let needed = table
         .into_iter()
@@ -119,6 +122,7 @@ impl Need {
             Place::Control => format!("in namespace {namespace} of the control cluster"),
             Place::Target => "in the target cluster".into(),
             Place::Tokens => "in namespace kube-system of the target cluster".into(),
+            Place::NodeLeases => "in namespace kube-node-lease of the target cluster".into(),
         };
         let group = Some(self.parts().0).filter(|group| !group.is_empty()).map(|group| format!(" (API group {group})"));
         let name = self.name.map(|name| format!(" named {name}")).unwrap_or_default();

@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use mcm_api::{GROUP, VERSION};
 use tokio::time::sleep;
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::permissions::{self, Need, Place};
 use crate::{
@@ -14,11 +14,10 @@ use crate::{
 };
 
 /// Waits for as long as a server cannot be reached. An error is one that only a person can mend.
-pub(super) async fn check(
+pub(super) async fn check_control(
     config: &Config,
     leases: &[&'static str],
     control: &Api,
-    target: &Api,
     dice: &Dice,
 ) -> std::result::Result<(), String> {
     let absent = patiently(control, dice, || absent_crds(control)).await?;
@@ -28,16 +27,33 @@ pub(super) async fn check(
             "the control cluster at {host} lacks the CRDs for {absent} ({GROUP}); install them with `kubectl apply -f crds/`, or with the Helm chart"
         ));
     }
+    check_permissions(config, leases, control, &[(Place::Control, Some(&config.namespace))], dice).await
+}
 
+/// As [`check_control`].
+pub(super) async fn check_target(config: &Config, target: &Api, dice: &Dice) -> std::result::Result<(), String> {
+    let places =
+        [(Place::Target, None), (Place::Tokens, Some("kube-system")), (Place::NodeLeases, Some("kube-node-lease"))];
+    check_permissions(config, &[], target, &places, dice).await
+}
+
+async fn check_permissions(
+    config: &Config,
+    leases: &[&'static str],
+    api: &Api,
+    places: &[(Place, Option<&str>)],
+    dice: &Dice,
+) -> std::result::Result<(), String> {
     let needs = permissions::needs(config, leases);
     let mut missing: Vec<Need> = Vec::new();
-    for (place, api, namespace) in [
-        (Place::Control, control, Some(&*config.namespace)),
-        (Place::Target, target, None),
-        (Place::Tokens, target, Some("kube-system")),
-    ] {
+    for &(place, namespace) in places {
         let here = || needs.iter().filter(|need| need.place == place).copied().collect();
         missing.extend(patiently(api, dice, || permissions::missing(api, namespace, here())).await?);
+    }
+    // Gardener's roles do not have this one.
+    if let Some(need) = missing.pop_if(|need| need.place == Place::NodeLeases) {
+        let need = need.describe(&config.namespace);
+        info!("without the permission to {need}, a kubelet counts as alive while its Node is Ready");
     }
     let list = missing.iter().map(|need| need.describe(&config.namespace)).collect::<Vec<_>>().join("; ");
     if missing.iter().any(|need| need.is_essential) {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use mcm_api::Metadata;
 
-use super::{Cause, Refusal, Volume, diagnose};
+use super::{Cause, Refusal, Volume, diagnose, successors::Successors};
 use crate::{
     time::after,
     view::{Budget, Pod},
@@ -85,6 +85,9 @@ pub struct Attempts {
     by_pod: BTreeMap<(String, Verb), Attempt>,
     /// When a pod was last seen to have left.
     pub(crate) pod_left_at: Option<Timestamp>,
+    pub(super) successors: Successors,
+    /// Whether a pod was ever asked to stop in spite of its budget.
+    pub(super) has_deleted: bool,
 }
 
 impl Attempts {
@@ -96,6 +99,7 @@ impl Attempts {
                 && !request.is_held
                 && last.circumstances != request.circumstances
         };
+        self.has_deleted |= request.verb == Verb::Delete;
         let last = self.by_pod.remove(&request.key()).filter(|last| !is_obsolete(last));
         let (answer, answers) = last.map_or((None, 0), |last| (last.answer, last.answers));
         self.by_pod.insert(
@@ -106,6 +110,9 @@ impl Attempts {
 
     /// Records its answer. `backoff` gives the delay after so many answers.
     pub fn finish(&mut self, request: &Request, answer: Answer, now: Timestamp, backoff: impl FnOnce(u32) -> Duration) {
+        if answer == Answer::Accepted {
+            self.successors.evicted(&request.pod);
+        }
         let Some(attempt) = self.by_pod.get_mut(&request.key()) else { return };
         // Refusals that only said "not yet" must not slow the retry of a later error.
         let is_repeat = attempt.answer.as_ref() == Some(&answer)
@@ -115,8 +122,9 @@ impl Attempts {
         attempt.answer = Some(answer);
     }
 
-    /// Forgets the pods that have left.
+    /// Takes note of the pods that are on the node now, and forgets those that have left.
     pub fn retain(&mut self, pods: &[Arc<Pod>], now: Timestamp) {
+        self.successors.observe(pods);
         let before = self.by_pod.len();
         self.by_pod.retain(|(uid, _), _| pods.iter().any(|pod| pod.id() == uid));
         if self.by_pod.len() < before {
@@ -150,6 +158,11 @@ impl Attempts {
             Answer::Refused(refusal, replicas) => Some((refusal, *replicas)),
             _ => None,
         }
+    }
+
+    /// Whether this request for the pod has had an answer of any kind.
+    pub(super) fn is_answered(&self, pod: &Pod, verb: Verb) -> bool {
+        self.get(pod, verb).is_some_and(|attempt| attempt.answer.is_some())
     }
 
     /// Whether the pod may have been told to stop, although the cache does not show it yet.

@@ -13,7 +13,7 @@ use crate::{
 /// How many pods a blocker lists in a status.
 const MOST_PODS: usize = 10;
 
-/// Why a pod has not left, or a drain cannot end. The order is that of a report: the gravest first.
+/// Why a pod has not left, or a drain cannot end. Of two that are otherwise alike, a report names the earlier first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Cause {
@@ -73,6 +73,15 @@ pub enum Cause {
     },
     /// The pod is inside its grace period.
     Stopping,
+    /// The budget granted an eviction that never took effect, and counts that pod as down.
+    EvictionUnconfirmed {
+        /// The budget.
+        budget: Name,
+        /// When Kubernetes forgets that eviction.
+        until: Timestamp,
+    },
+    /// The pod does not parse, for the reason given.
+    Unreadable(String),
 }
 
 impl Cause {
@@ -95,6 +104,8 @@ impl Cause {
             Self::Hook(_) => "Hook",
             Self::VolumeMoving { .. } => "VolumeNotReattached",
             Self::Stopping => "PodStopping",
+            Self::EvictionUnconfirmed { .. } => "EvictionUnconfirmed",
+            Self::Unreadable(_) => "PodUnreadable",
         }
     }
 
@@ -123,6 +134,7 @@ impl Cause {
             | Self::BudgetSyncFailed(budget, _)
             | Self::UnmanagedPods(budget)
             | Self::BudgetUsedUp { budget, .. }
+            | Self::EvictionUnconfirmed { budget, .. }
             | Self::UnreadyPod(budget)
             | Self::BudgetLagging(budget) => std::slice::from_ref(budget),
             Self::SeveralBudgets(budgets) => budgets,
@@ -155,6 +167,10 @@ impl Cause {
             Self::Hook(key) => format!("Wait for the hook's owner, or remove the annotation {key}."),
             Self::VolumeMoving { .. } => "Wait. If it lasts, check why the pod's successor does not start.".into(),
             Self::Stopping => "Wait for the pod's grace period.".into(),
+            Self::EvictionUnconfirmed { until, .. } => {
+                format!("Wait until {}, when Kubernetes forgets that eviction.", clock(*until))
+            }
+            Self::Unreadable(_) => "Evict the pod yourself, and report that it cannot be read.".into(),
         }
     }
 }
@@ -164,7 +180,7 @@ impl Cause {
 pub struct Blocker {
     /// The cause.
     pub cause: Cause,
-    /// The pods, sorted. A hook has none.
+    /// The pods, sorted. A hook has none, and nor has a volume whose pod left before the drain saw it.
     pub pods: Vec<Name>,
 }
 
@@ -173,9 +189,9 @@ impl Blocker {
     pub fn group(held: impl IntoIterator<Item = (Cause, Name)>) -> Vec<Self> {
         let mut groups = BTreeMap::<_, Vec<Name>>::new();
         for (cause, pod) in held {
-            groups.entry((cause.waiting_helps(), cause)).or_default().push(pod);
+            groups.entry((cause.waiting_helps(), cause.is_routine(), cause)).or_default().push(pod);
         }
-        let blocker = |((_, cause), mut pods): (_, Vec<Name>)| {
+        let blocker = |((_, _, cause), mut pods): (_, Vec<Name>)| {
             pods.sort();
             Self { cause, pods }
         };
@@ -186,6 +202,7 @@ impl Blocker {
     pub fn message(&self) -> String {
         let pods = format!("{} {}", if self.pods.len() == 1 { "pod" } else { "pods" }, some_of(&self.pods, 3));
         let budget = some_of(self.cause.budgets(), 3);
+        let of_pods = if self.pods.is_empty() { String::new() } else { format!(" of {pods}") };
         match &self.cause {
             Cause::NoEvictionsAllowed(_) => format!("budget {budget} never allows an eviction, and holds {pods}"),
             Cause::SeveralBudgets(_) => format!("more than one budget ({budget}) selects {pods}"),
@@ -202,16 +219,21 @@ impl Blocker {
             Cause::Finalizers(names) => format!("finalizer {} holds stopped {pods}", some_of(names, 3)),
             Cause::StuckTerminating => format!("{pods} stuck terminating past the grace period"),
             Cause::VolumeAttached { volume, error: None, until } => {
-                format!("volume {volume} of {pods} has not detached, and has until {}", clock(*until))
+                format!("volume {volume}{of_pods} has not detached, and has until {}", clock(*until))
             }
             Cause::VolumeAttached { volume, error: Some(why), until } => {
-                format!("volume {volume} of {pods} does not detach ({why}), and has until {}", clock(*until))
+                format!("volume {volume}{of_pods} does not detach ({why}), and has until {}", clock(*until))
             }
             Cause::Hook(key) => format!("hook {key} is set"),
             Cause::VolumeMoving { volume, until } => {
                 format!("volume {volume} of {pods} is not attached elsewhere yet, and has until {}", clock(*until))
             }
             Cause::Stopping => format!("{pods} still stopping"),
+            Cause::EvictionUnconfirmed { until, .. } => format!(
+                "budget {budget} counts an eviction that never took effect (in its disruptedPods), and holds {pods} until {}",
+                clock(*until)
+            ),
+            Cause::Unreadable(why) => format!("{pods} cannot be read: {why}"),
         }
     }
 

@@ -1,15 +1,22 @@
 //! Why budgets hold a pod. It follows the checks of the eviction API in their order.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use mcm_api::Metadata;
 
 use super::Cause;
 use crate::{
     amount::{Round, resolve},
     text::clipped,
+    time::after,
     view::{Budget, Name, Pod},
 };
+
+/// A budget sees an eviction take effect within this time, if it ever does.
+const CONFIRMED_WITHIN: Duration = Duration::from_secs(5);
+/// For how long it counts an eviction that it has not seen take effect.
+const FORGOTTEN_AFTER: Duration = Duration::from_mins(2);
 
 /// Why budgets would refuse the pod's eviction now, if they would.
 ///
@@ -25,6 +32,22 @@ pub fn diagnose(pod: &Pod, budgets: &[Arc<Budget>], replicas: Option<i32>) -> Op
         [] => None,
         [budget] => judge(pod, budget, replicas),
         _ => Some(Cause::SeveralBudgets(selecting.into_iter().map(Name::of).collect())),
+    }
+}
+
+/// Tells a budget that is short of healthy pods from one that counts a healthy pod as down, because an API server died
+/// half way through that pod's eviction. Gives the cause, and when time alone may change it.
+pub(crate) fn with_lost_evictions(cause: Cause, budgets: &[Arc<Budget>], now: Timestamp) -> (Cause, Option<Timestamp>) {
+    let Cause::BudgetUsedUp { budget: name, healthy, desired } = &cause else { return (cause, None) };
+    let budget = budgets.iter().find(|budget| Name::of(&***budget) == *name);
+    let mut granted: Vec<_> = budget.into_iter().flat_map(|budget| &budget.evictions_granted_at).copied().collect();
+    granted.sort();
+    // The budget opens when one more has been forgotten than it is short of.
+    let shortfall = usize::try_from(desired.saturating_sub(*healthy)).unwrap_or(0);
+    let Some(decisive) = granted.get(shortfall).copied() else { return (cause, None) };
+    match after(decisive, CONFIRMED_WITHIN) {
+        overdue_at if now < overdue_at => (cause, Some(overdue_at)),
+        _ => (Cause::EvictionUnconfirmed { budget: name.clone(), until: after(decisive, FORGOTTEN_AFTER) }, None),
     }
 }
 

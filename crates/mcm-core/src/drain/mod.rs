@@ -5,6 +5,7 @@ mod blocker;
 mod diagnosis;
 mod record;
 mod refusal;
+mod successors;
 mod terms;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use std::{cmp::Reverse, sync::Arc, time::Duration};
 pub use attempts::{Answer, Attempts, Request, Verb};
 pub use blocker::{Blocker, Cause};
 pub use diagnosis::diagnose;
+pub(crate) use diagnosis::with_lost_evictions;
 use jiff::Timestamp;
 use mcm_api::Metadata;
 pub use record::{Departure, Hooks, Record, Volume};
@@ -24,7 +26,8 @@ pub use terms::{Override, dead_at, deadline, hooks, is_forced};
 use crate::{
     settings::Settings,
     time::{Wake, after},
-    view::{Attachment, Budget, Name, Node, Pod},
+    unreadable,
+    view::{Attachment, Budget, Name, Node, Pod, bad_conditions},
 };
 
 /// Most pods stop within this time, and are not worth a status write.
@@ -94,7 +97,8 @@ impl Drain<'_> {
     pub fn next(&self) -> Progress {
         let mut record = self.record.clone();
         record.departures = self.departures();
-        record.overridden_at = self.overridden.and(record.overridden_at.or(self.leaving().next().map(|_| self.now)));
+        record.overridden_at = self.overridden_at();
+        record.emptied_at = self.emptied_at(&record.departures);
         if record != *self.record {
             return Progress::Record(record);
         }
@@ -111,7 +115,9 @@ impl Drain<'_> {
         round.wakes.extend(patience_ends);
         let is_patient = patience_ends.is_none_or(|end| self.now < end);
 
-        let mut pods: Vec<_> = self.leaving().filter(|_| is_patient).collect();
+        // However late it is, no pod goes with its VM before it was asked to stop.
+        let is_unasked = |pod: &Pod| !pod.is_deleting() && !self.attempts.is_answered(pod, Verb::Delete);
+        let mut pods: Vec<_> = self.leaving().filter(|pod| is_patient || is_unasked(pod)).collect();
         pods.sort_by_key(|pod| (Reverse(pod.priority), pod.namespace_name(), pod.name()));
         let (critical, ordinary): (Vec<_>, Vec<_>) = pods.iter().copied().partition(|pod| pod.is_system_critical());
         ordinary.into_iter().for_each(|pod| self.consider(pod, true, &mut round));
@@ -121,14 +127,46 @@ impl Drain<'_> {
         if !round.requests.is_empty() {
             Progress::Send(round.requests)
         } else if pods.is_empty() && round.held.is_empty() {
-            Progress::Done
+            self.await_detaching()
         } else {
             Progress::Wait(Blocker::group(round.held), Wake::earliest(round.wakes, self.now))
         }
     }
 
+    /// When the pods' time to stop began, if budgets are overridden.
+    fn overridden_at(&self) -> Option<Timestamp> {
+        let why = self.overridden?;
+        let Some(since) = self.record.overridden_at else { return self.leaving().next().map(|_| self.now) };
+        // A restart may have come between the record and the deletes. The pods then get their time afresh.
+        let is_unasked = !self.attempts.has_deleted && self.leaving().any(|pod| !pod.is_deleting());
+        Some(if is_unasked && self.now >= after(since, why.patience() / 2) { self.now } else { since })
+    }
+
+    /// The pods that must leave before the drain can end.
     fn leaving(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.workload.pods.iter().filter(|pod| !pod.stays())
+        self.workload.pods.iter().filter(|pod| !pod.stays() && !self.is_given_up(pod))
+    }
+
+    /// Whether it cannot help to wait for the pod.
+    fn is_given_up(&self, pod: &Pod) -> bool {
+        if pod.is_finished {
+            return pod.is_deleting() || self.attempts.is_answered(pod, Verb::Evict);
+        }
+        if pod.is_deleting() {
+            return self.now >= Self::stuck_at(pod) && self.is_node_unhealthy();
+        }
+        self.attempts.successors.keeps_landing(pod) && (self.overridden.is_some() || !self.may_have_budget(pod))
+    }
+
+    fn is_node_unhealthy(&self) -> bool {
+        let listed = &self.settings.node_conditions;
+        self.node.is_none_or(|node| bad_conditions(&node.status.conditions, listed).next().is_some())
+    }
+
+    fn may_have_budget(&self, pod: &Pod) -> bool {
+        let is_unreadable_here =
+            |budget: &Budget| budget.namespace_name() == pod.namespace_name() && unreadable::problem(budget).is_some();
+        self.workload.budgets.iter().any(|budget| budget.selects(pod) || is_unreadable_here(budget))
     }
 
     fn free_slots(&self) -> usize {
@@ -148,6 +186,10 @@ impl Drain<'_> {
 
     fn consider(&self, pod: &Arc<Pod>, has_turn: bool, round: &mut Round) {
         let Some(verb) = self.verb(pod) else { return self.await_stop(pod, round) };
+        // It may be a mirror pod, or have volumes. Only a VM that goes in any case is a reason to touch it.
+        if let Some(problem) = unreadable::problem(&**pod).filter(|_| self.overridden.is_none()) {
+            return round.held.push((Cause::Unreadable(problem.into()), Name::of(&**pod)));
+        }
         let budgets = &self.workload.budgets;
         let request = Request::new(verb, pod, budgets);
         let cause = self.attempts.refusal(pod, verb).map(|(refusal, replicas)| match refusal {
@@ -165,7 +207,11 @@ impl Drain<'_> {
             }
         }
         match cause {
-            Some(cause) => round.held.push((cause, Name::of(&**pod))),
+            Some(cause) => {
+                let (cause, changes_at) = with_lost_evictions(cause, budgets, self.now);
+                round.wakes.extend(changes_at);
+                round.held.push((cause, Name::of(&**pod)));
+            }
             None => round.is_moving = true,
         }
     }
@@ -188,9 +234,7 @@ impl Drain<'_> {
             Some(Verb::FindVolumes)
         } else if pod.is_deleting() {
             None
-        } else if self.overridden.is_some()
-            || cannot_be_evicted && !self.workload.budgets.iter().any(|b| b.selects(pod))
-        {
+        } else if self.overridden.is_some() || cannot_be_evicted && !self.may_have_budget(pod) {
             Some(Verb::Delete)
         } else {
             Some(Verb::Evict)

@@ -11,7 +11,7 @@ use crate::{Notice, settings::Settings, text::some_of, time::after, view::Name};
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
     /// The UID of the Machine. A record that was copied from another one does not count.
-    machine: String,
+    pub(super) machine: String,
     /// How the pre-drain hooks stand, if there ever was one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hooks: Option<Hooks>,
@@ -21,6 +21,9 @@ pub struct Record {
     /// The pods whose volumes must leave the node with them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub departures: Vec<Departure>,
+    /// When the last pod was gone, if volumes were still attached then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) emptied_at: Option<Timestamp>,
 }
 
 /// How the pre-drain hooks stand.
@@ -62,7 +65,7 @@ pub struct Volume {
     /// How its entry in a Node's `volumesAttached` ends, where that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// Whether it had a VolumeAttachment, so that another will show its arrival elsewhere.
+    /// Whether it is awaited elsewhere. That takes a VolumeAttachment to show its arrival, and a pod that has a successor.
     pub had_attachment: bool,
 }
 

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::fixtures::{at, attachment, budget, machine, node, pod, secs, stopping, with};
+use crate::fixtures::{at, attachment, budget, condition, machine, node, pod, secs, stopping, with};
 
 /// A drain that stores its record and notes its requests, as the controller would.
 struct Rig {
@@ -29,6 +29,7 @@ impl Rig {
     }
 
     fn progress(&mut self, now: i64) -> Progress {
+        self.attempts.successors.observe(&self.workload.pods);
         let Self { node, workload, record, attempts, overridden, settings, .. } = &*self;
         let drain = Drain {
             node_name: "n",
@@ -247,8 +248,120 @@ fn volumes_that_stay_or_never_attached_add_no_wait() {
     rig.step(0);
     rig.answer(0, found);
     assert_eq!(rig.step(0), "Evict a, Evict b");
+    assert_eq!(rig.record.departures, []);
+    rig.answer(0, |_| Answer::Accepted);
     rig.workload.pods.truncate(1);
+    rig.node = node();
+    assert_eq!(rig.step(1), "FindVolumes agent");
+    rig.answer(1, found);
     assert_eq!(rig.step(1), "Done");
+}
+
+#[test]
+fn a_disk_whose_pod_left_before_the_drain_is_awaited_until_the_detach_timeout() {
+    let listed = json!({ "status": { "volumesAttached": [{ "name": "kubernetes.io/csi/disk^data" }] } });
+    for (attachments, node) in [(vec![attachment("data", "n")], node()), (vec![], with(&node(), listed))] {
+        for (overridden, done_at) in [(None, 130), (Some(Override::Deadline), 130), (Some(Override::Force), 10)] {
+            let mut rig = Rig { node: node.clone(), overridden, ..Rig::new([]) };
+            rig.workload.attachments = attachments.clone();
+            let is_done = |now: &i64| {
+                rig.attempts = Attempts::default();
+                rig.step(*now) == "Done"
+            };
+            assert_eq!((10..200).find(is_done), Some(done_at), "{overridden:?}");
+        }
+    }
+    let mut rig = Rig::new([]);
+    rig.workload.attachments = vec![attachment("data", "n")];
+    assert_eq!(rig.step(0), "VolumeNotDetached ");
+    rig.workload.attachments.clear();
+    assert_eq!(rig.step(1), "Done");
+}
+
+#[test]
+fn a_disk_that_no_successor_will_use_is_awaited_off_the_node_only() {
+    let ephemeral = json!({ "spec": { "volumes": [{ "name": "v", "ephemeral": {} }] } });
+    let mut finished = claiming("db-v", 0);
+    finished["status"] = json!({ "phase": "Succeeded" });
+    for (patch, then) in [(ephemeral, "Done"), (finished, "Done"), (claiming("db-v", 0), "VolumeNotReattached db")] {
+        let mut rig = Rig::new([pod("db", patch)]);
+        rig.workload.attachments = vec![attachment("db-v", "n")];
+        rig.step(0);
+        rig.answer(0, found);
+        assert_eq!(rig.step(0), "Evict db");
+        rig.remove("db");
+        assert_eq!(rig.step(1), "VolumeNotDetached db");
+        rig.workload.attachments.clear();
+        assert_eq!(rig.step(2), then);
+    }
+}
+
+#[test]
+fn pods_get_their_time_to_stop_however_late_they_are_asked() {
+    let mut rig = Rig { overridden: Some(Override::Deadline), ..Rig::new([pod("a", json!({}))]) };
+    rig.record.overridden_at = Some(at(0));
+    assert_eq!(rig.step(5000), "Delete a");
+    rig.answer(5000, |_| Answer::Accepted);
+    rig.workload.pods = vec![pod("a", stopping(5000))];
+    assert_ne!(rig.step(5059), "Done");
+    rig.workload.pods.push(pod("late", json!({})));
+    assert_eq!([rig.step(5060), rig.step(5060)], ["Delete late", ""]);
+    rig.answer(5060, |_| Answer::Refused(Refusal::Throttled, None));
+    assert_eq!(rig.step(5060), "Done");
+}
+
+#[test]
+fn a_pod_that_has_stopped_or_cannot_stop_is_not_waited_for() {
+    let finished =
+        json!({ "metadata": { "deletionTimestamp": at(0), "finalizers": ["job"] }, "status": { "phase": "Failed" } });
+    let ill = |kind, status| json!({ "status": { "conditions": [condition(kind, status, 0)] } });
+    for (patch, node_patch, done_at) in [
+        (finished, json!({}), Some(0)),
+        (stopping(0), json!({}), None),
+        (stopping(0), ill("MemoryPressure", "True"), None),
+        (stopping(0), ill("ReadonlyFilesystem", "True"), Some(40)),
+        (stopping(0), ill("Ready", "Unknown"), Some(40)),
+    ] {
+        let mut rig = Rig { node: with(&node(), node_patch.clone()), ..Rig::new([pod("a", patch)]) };
+        assert_eq!((0..200).find(|now| rig.step(*now) == "Done"), done_at, "{node_patch}");
+    }
+}
+
+#[test]
+fn a_pod_that_keeps_landing_here_is_left_unless_a_budget_guards_it() {
+    for (budgets, evictions) in [(vec![], 2), (vec![web_budget(3, "1")], 10)] {
+        let mut rig = Rig::new([]);
+        rig.workload.budgets = budgets;
+        let is_evicted = |round: &i64| {
+            rig.workload.pods = vec![pod(&format!("web-{round}"), json!({}))];
+            let step = rig.step(*round);
+            rig.answer(*round, |_| Answer::Accepted);
+            step != "Done"
+        };
+        assert_eq!((0..10).take_while(is_evicted).count(), evictions);
+    }
+}
+
+#[test]
+fn an_unreadable_pod_holds_the_drain_until_budgets_are_overridden() {
+    let mut rig = Rig::new([Arc::new(unreadable::stand_in(pod("a", json!({})).metadata.clone(), "bad"))]);
+    assert_eq!(rig.step(0), "PodUnreadable a");
+    rig.overridden = Some(Override::Deadline);
+    assert_eq!(rig.step(1), "Delete a");
+}
+
+#[test]
+fn an_eviction_that_never_took_effect_is_named_with_its_end() {
+    let lost = json!({ "status": { "disruptedPods": { "web": at(0) } } });
+    for (healthy, later) in [(2, "EvictionUnconfirmed web"), (1, "BudgetUsedUp web")] {
+        let mut rig = Rig::new([pod("web", json!({}))]);
+        rig.workload.budgets = vec![budget("web", json!({ "maxUnavailable": 1 }), [3, 2, healthy, 0], lost.clone())];
+        rig.step(0);
+        rig.answer(0, budget_refusal);
+        assert_eq!([rig.step(4), rig.step(5)], ["BudgetUsedUp web", later]);
+        let Progress::Wait(blockers, _) = rig.progress(5) else { unreachable!() };
+        assert_eq!(blockers[0].message().ends_with(&format!("until {}", at(120))), healthy == 2);
+    }
 }
 
 #[test]

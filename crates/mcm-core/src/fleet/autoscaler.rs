@@ -1,6 +1,6 @@
 //! The cluster autoscaler's way of naming the Machines to remove.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use mcm_api::{
@@ -8,30 +8,62 @@ use mcm_api::{
     keys::annotation::{MARKED_FOR_DELETION, PRIORITY, SCALER_TIME, TRIGGER_DELETION},
 };
 
-use super::{Action, Edit, Step, Work, census::Census};
+use super::{Action, Edit, Stage, Step, Work, census::Census, scaling};
 use crate::text::clock;
+
+/// The names in the deployment's annotation, each with the time at which it was asked for. Malformed entries are left out.
+fn requests<'a>(census: &Census<'a>) -> impl Iterator<Item = (&'a str, Timestamp)> + use<'a> {
+    let deployment = census.deployment.map(Arc::as_ref);
+    let scaled_at = deployment.and_then(|deployment| time(deployment, SCALER_TIME)).unwrap_or(census.now);
+    let text = deployment.and_then(|deployment| deployment.annotation(TRIGGER_DELETION)).unwrap_or_default();
+    text.split(',').map(str::trim).filter(|entry| !entry.is_empty()).filter_map(move |entry| {
+        match entry.split_once('~') {
+            Some((name, time)) => Some((name, time.parse().ok()?)),
+            None => Some((entry, scaled_at)),
+        }
+    })
+}
+
+/// The Machines that are to go, each with the time at which it was asked for.
+fn chosen<'a>(census: &Census<'a>) -> Vec<(&'a Arc<Machine>, Timestamp)> {
+    let all = census.sets.iter().flat_map(|count| &count.member.machines);
+    let machines: BTreeMap<_, _> = all.map(|machine| (machine.name(), machine)).collect();
+    let can_go =
+        |machine: &Machine| !machine.is_deleting() && (*machine.phase() != Phase::Failed || is_kept(census, machine));
+    let (mut chosen, mut too_late) = (Vec::<(&Arc<Machine>, _)>::new(), BTreeMap::new());
+    for (name, asked_at) in requests(census) {
+        match machines.get(name).copied() {
+            Some(_) if chosen.iter().any(|(listed, _)| listed.name() == name) => {}
+            Some(machine) if can_go(machine) => chosen.push((machine, asked_at)),
+            // One that was deleted for an earlier request has no replacement.
+            Some(machine) if marked_at(machine).is_some() => {}
+            Some(machine) => drop(too_late.insert(name, (machine.deleted_at(), asked_at))),
+            None if census.is_rolling() => {}
+            None => drop(too_late.insert(name, (Some(Timestamp::MIN), asked_at))),
+        }
+    }
+    // A named Machine that was going anyway may have been replaced. The replacement then goes, and no Machine that works.
+    let staying = census.live().filter(|machine| can_go(machine)).count();
+    let surplus = census.steered().map_or(0, |(_, bounds)| staying.saturating_sub(bounds.replicas));
+    let quota = scaling::pending_decrease(census).min(surplus);
+    for (deleted_at, asked_at) in too_late.into_values() {
+        let is_free =
+            |machine: &Machine| can_go(machine) && chosen.iter().all(|(listed, _)| listed.id() != machine.id());
+        let is_later = |machine: &Machine| deleted_at.is_some_and(|deleted_at| machine.created_at() >= deleted_at);
+        let candidates = census.live().filter(|machine| is_free(machine) && is_later(machine));
+        // Ages are whole seconds. Of two as old, the one that entered its phase later is the newer.
+        let newest = candidates.min_by_key(|machine| Reverse((machine.created_at(), machine.phase_since())));
+        chosen.extend(newest.filter(|_| chosen.len() < quota).map(|machine| (machine, asked_at)));
+    }
+    chosen
+}
 
 /// Marks the named Machines, and prunes the entries that are malformed or done.
 pub(super) fn next(census: &Census, deployment: &Arc<MachineDeployment>) -> Option<Step> {
     let text = deployment.annotation(TRIGGER_DELETION)?;
     let scaler_time = time(&**deployment, SCALER_TIME);
-    let machines: BTreeMap<_, _> = census.live().map(|machine| (machine.name(), machine)).collect();
-    let mut entries: Vec<(&Arc<Machine>, Timestamp)> = Vec::new();
-    let mut has_bare_name = false;
-    for entry in text.split(',').map(str::trim) {
-        let (name, asked_at) = match entry.split_once('~') {
-            Some((name, time)) => (name, time.parse().ok()),
-            None => (entry, Some(scaler_time.unwrap_or(census.now))),
-        };
-        let machine =
-            machines.get(name).filter(|machine| *machine.phase() != Phase::Failed || is_kept(census, machine));
-        if let (Some(machine), Some(asked_at)) = (machine, asked_at)
-            && entries.iter().all(|(listed, _)| listed.name() != name)
-        {
-            entries.push((machine, asked_at));
-            has_bare_name |= name == entry;
-        }
-    }
+    let entries = chosen(census);
+    let has_bare_name = !entries.is_empty() && text.split(',').any(|entry| !entry.contains('~'));
 
     let kept: Vec<_> = entries.iter().map(|(machine, at)| format!("{}~{}", machine.name(), clock(*at))).collect();
     let rewrite = Step::update_deployment(deployment, |deployment| {
@@ -47,7 +79,9 @@ pub(super) fn next(census: &Census, deployment: &Arc<MachineDeployment>) -> Opti
         })
     });
     // A name that the cache does not know yet must not be dropped as missing.
-    rewrite.map(Step::on_fresh_read).or_else(|| Step::batch(Work::Steer, Action::UpdateMachines, marks))
+    census
+        .due(Stage::PruneTrigger, rewrite.map(Step::on_fresh_read))
+        .or_else(|| census.due(Stage::MarkForDeletion, Step::batch(Work::Steer, Action::UpdateMachines, marks)))
 }
 
 /// A preserved Machine would not go by itself, and another would go in its place.
@@ -58,6 +92,16 @@ fn is_kept(census: &Census, machine: &Machine) -> bool {
 /// When the autoscaler asked for the Machine's removal.
 pub(super) fn marked_at(machine: &Machine) -> Option<Timestamp> {
     time(machine, MARKED_FOR_DELETION).filter(|_| machine.annotation(PRIORITY) == Some("1"))
+}
+
+/// The same, even if the mark could not be written.
+pub(super) fn asked_at(census: &Census, machine: &Machine) -> Option<Timestamp> {
+    marked_at(machine).or_else(|| Some(requests(census).find(|(name, _)| *name == machine.name())?.1))
+}
+
+/// Whether an autoscaler wants it removed. Older ones only lower its priority.
+pub(super) fn is_chosen(census: &Census, machine: &Machine) -> bool {
+    machine.annotation(PRIORITY) == Some("1") || asked_at(census, machine).is_some()
 }
 
 /// Whether it goes even if its set has no surplus: it is marked, and not for a scale-down that is yet to come.

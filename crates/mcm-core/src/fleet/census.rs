@@ -7,7 +7,7 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, Metadata, Phase, StrategyT
 
 use super::{Member, Seen, bounds::Bounds, is_orphaning, overshoot, same_template, validate};
 use crate::{
-    preserve,
+    lifecycle, preserve,
     time::{Wake, after},
     validate::Invalid,
 };
@@ -72,7 +72,10 @@ impl<'a> Census<'a> {
             let live: Vec<_> = member.machines.iter().filter(|machine| !machine.is_deleting()).collect();
             let wanted = if set.is_deleting() { 0 } else { set.spec.replicas.try_into().unwrap_or(0) };
             let serving = live.iter().filter(|machine| census.is_serving(machine)).count();
-            Count { member, set, wanted, live, serving, problem: validate::set(set).err() }
+            let keeps_machines =
+                || if seen.deployment.is_none() { validate::keeps_machines(set, &live) } else { Ok(()) };
+            let problem = validate::set(set).and_then(|()| keeps_machines()).err();
+            Count { member, set, wanted, live, serving, problem }
         };
         let mut sets: Vec<_> = seen.members.iter().map(count).collect();
         sets.sort_by_key(|count| (count.set.created_at(), count.set.name()));
@@ -144,13 +147,18 @@ impl<'a> Census<'a> {
         self.serves_from(machine).is_some_and(|from| from <= self.now)
     }
 
+    /// When the hold of the pool's outage ends, while there is one.
+    pub fn outage_ends(&self) -> Option<Timestamp> {
+        self.live().filter_map(|machine| lifecycle::held_until(machine, self.settings, self.now)).min()
+    }
+
     /// When time alone changes a figure.
     pub fn wake(&self) -> Wake {
         let maturing = self.live().filter(|_| self.is_rolling()).filter_map(|machine| self.serves_from(machine));
         let expiries = self.live().filter_map(|machine| preserve::expiry(machine));
         let overshooting = self.sets.iter().filter(|count| overshoot::is_over(self, count));
         let checks = overshooting.map(|count| self.memory.next_check(count.member, self));
-        Wake::earliest(maturing.chain(expiries).chain(checks), self.now)
+        Wake::earliest(maturing.chain(expiries).chain(checks).chain(self.outage_ends()), self.now)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mcm_api::{
-    MachineDeployment, MachineDeploymentStatus, Metadata, StrategyType,
+    MachineDeployment, MachineDeploymentStatus, MachineSet, Metadata, StrategyType,
     keys::{
         annotation::{REVISION, SCALER_TIME},
         finalizer,
@@ -11,10 +11,10 @@ use mcm_api::{
 };
 
 use super::{
-    Action, Edit, Step, Work, autoscaler,
+    Action, Edit, Stage, Step, Work, autoscaler,
     bounds::Bounds,
     census::{Census, Count},
-    in_place, is_orphaning, ownership, progress, revision, rollout, scaling,
+    in_place, is_orphaning, ownership, progress, revision, rollout, same_template, scaling,
     template::new_set,
 };
 use crate::unreadable;
@@ -30,11 +30,18 @@ pub(super) fn steer(census: &Census, deployment: &Arc<MachineDeployment>) -> Opt
         return step.map(Step::on_fresh_read);
     }
     let (_, bounds) = census.steered()?;
-    let claims = ownership::claim(&**deployment, &deployment.spec.selector, sets(), census.other_sets);
-    if let Some(step) =
-        hold(true).or_else(|| Step::batch(Work::Steer, Action::UpdateSets, claims).map(Step::on_fresh_read))
-    {
+    // After an edit of the selector, the earlier sets stay. They are rolled out like any other.
+    let releasable = sets().filter(|set| !ownership::predates(&deployment.spec.selector, set));
+    let claims = ownership::claim(&**deployment, &deployment.spec.selector, releasable, census.other_sets);
+    let claiming = Step::batch(Work::Steer, Action::UpdateSets, claims).map(Step::on_fresh_read);
+    if let Some(step) = census.due(Stage::Finalizer, hold(true)).or_else(|| census.due(Stage::Claim, claiming)) {
         return Some(step);
+    }
+    // Until a set is adopted, its Machines are not counted, and the other sets would make up for them.
+    let may_matter =
+        |set: &Arc<MachineSet>| set.spec.replicas > 0 || same_template(&set.spec.template, &deployment.spec.template);
+    if ownership::adoptable(&deployment.spec.selector, census.other_sets).any(may_matter) {
+        return None;
     }
     // The set that cannot be read may be the current one, and nobody knows its size.
     if sets().any(|set| unreadable::problem(&**set).is_some()) {
@@ -45,21 +52,26 @@ pub(super) fn steer(census: &Census, deployment: &Arc<MachineDeployment>) -> Opt
         let can_adopt = count.problem.is_none() && !count.set.is_deleting();
         can_adopt && ownership::adoptable(&count.set.spec.selector, census.strays).next().is_some()
     };
-    if census.sets.iter().any(is_adopting) {
+    // A set that is full is not worth waiting for, once an adoption was refused.
+    let is_refused =
+        |count: &Count| count.live.len() >= count.wanted && census.memory.failure(&Work::Tend(count.name())).is_some();
+    if census.sets.iter().any(|count| is_adopting(count) && !is_refused(count)) {
         return None;
     }
     let is_paused = deployment.spec.paused;
+    let scale = || scaling::apply(scaling::next(census, bounds, is_paused)?, bounds);
+    let advance = || match revision::roll_back(census, deployment) {
+        // The rollout is about to be taken back, so it does not go on meanwhile.
+        Some(roll_back) => census.due(Stage::RollBack, Some(roll_back)),
+        None => roll(census, deployment, bounds),
+    };
+    let clean_up = || census.due(Stage::CleanUp, revision::clean_up(census, deployment));
     autoscaler::next(census, deployment)
-        .or_else(|| pass_on(census, deployment))
+        .or_else(|| census.due(Stage::PassOn, pass_on(census, deployment)))
         .or_else(|| in_place::account_for_moves(census, bounds))
-        .or_else(|| scaling::apply(scaling::next(census, bounds, is_paused)?, bounds))
-        .or_else(|| {
-            (!is_paused)
-                .then(|| revision::roll_back(census, deployment).or_else(|| roll(census, deployment, bounds)))?
-        })
-        .or_else(|| {
-            (is_paused || progress::is_complete(census, bounds)).then(|| revision::clean_up(census, deployment))?
-        })
+        .or_else(scale)
+        .or_else(|| (!is_paused).then(advance)?)
+        .or_else(|| (is_paused || progress::is_complete(census, bounds)).then(clean_up)?)
 }
 
 /// Keeps the sets in step with the deployment, and the deployment with the current set's revision.

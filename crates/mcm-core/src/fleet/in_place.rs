@@ -16,14 +16,14 @@ use mcm_api::{
 };
 
 use super::{
-    Action, Edit, Step, Work,
+    Action, Edit, Stage, Step, Work,
     bounds::{self, Bounds},
     census::{Census, Count},
     ownership::set_controller,
     rollout,
     scaling::{self, Sizes},
 };
-use crate::view::Node;
+use crate::{managed_keys, view::Node};
 
 const SUCCESSFUL: &str = "successful";
 
@@ -79,12 +79,13 @@ pub(super) fn roll(census: &Census, current: &Count, bounds: Bounds) -> Option<S
         let label = (!census.is_current(count)).then_some("true");
         Edit::of(count.set, |set| set.set_label(SCALE_UP_DISABLED, label))
     });
+    let moving = || Step::batch(Work::Steer, Action::UpdateMachines, moves(census, current));
+    let selecting = || Step::batch(Work::Steer, Action::UpdateNodes, selections(census, current, bounds));
+    // An old set that is not closed would replace each Machine that moves.
     Step::batch(Work::Steer, Action::UpdateSets, closed)
-        .or_else(|| Step::batch(Work::Steer, Action::UpdateMachines, moves(census, current)))
-        .or_else(|| scaling::apply(sizes(census, bounds), bounds))
-        .or_else(|| {
-            Step::batch(Work::Steer, Action::UpdateNodes, selections(census, current, bounds)).map(Step::on_fresh_read)
-        })
+        .or_else(|| census.due(Stage::Move, moving()))
+        .or_else(|| census.due(Stage::Resize, scaling::apply(sizes(census, bounds), bounds)))
+        .or_else(|| census.due(Stage::Select, selecting().map(Step::on_fresh_read)))
 }
 
 /// The old sets' Machines with their Nodes, from the oldest set on.
@@ -100,7 +101,7 @@ fn moves(census: &Census, current: &Count) -> Vec<Edit<Machine>> {
             && matches!(machine.phase(), Phase::InPlaceUpdateSuccessful | Phase::Running)
     };
     let moved = |machine: &mut Machine| {
-        let labels = &current.set.spec.template.metadata.labels;
+        let labels = managed_keys::inherited(&current.set.spec.template.metadata).labels;
         labels.iter().for_each(|(key, value)| machine.set_label(key, Some(value)));
         machine.set_label(UPDATE_RESULT, Some(SUCCESSFUL));
         set_controller(machine, Some(&**current.set));

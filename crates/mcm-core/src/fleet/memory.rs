@@ -47,6 +47,29 @@ impl Work {
     }
 }
 
+/// One of the things that a deployment or a set sees to in turn. A write that is refused holds up only its own stage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stage {
+    Finalizer,
+    Claim,
+    PruneTrigger,
+    MarkForDeletion,
+    PassOn,
+    Resize,
+    RollBack,
+    Move,
+    Select,
+    CleanUp,
+    Preserve,
+}
+
+/// What a [`Step`](super::Step) is retried by: its work, and which part of that work it is.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RetryKey {
+    pub(super) work: Work,
+    pub(super) stage: Option<Stage>,
+}
+
 /// A run of failures.
 #[derive(Clone, Debug)]
 pub(super) struct Failure {
@@ -74,7 +97,11 @@ struct Check {
 /// One pool's memory.
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
-    failures: BTreeMap<Work, Failure>,
+    failures: BTreeMap<RetryKey, Failure>,
+    /// What has failed in the present pass, and so has had its turn.
+    just_failed: BTreeSet<RetryKey>,
+    /// The Machines, by UID, that were terminating when their set was scaled down.
+    scaled_down: BTreeSet<String>,
     /// By set: its Machines keep failing before they join.
     stillbirths: BTreeMap<String, Failure>,
     /// By set.
@@ -85,18 +112,32 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// Records that some work succeeded.
+    /// Records that some work succeeded, in all of its parts.
     pub fn succeed(&mut self, work: &Work, now: Timestamp) {
-        self.failures.remove(work);
-        if *work == Work::Read {
+        self.failures.retain(|key, _| key.work != *work);
+        self.step_succeeded(&RetryKey { work: work.clone(), stage: None }, now);
+    }
+
+    /// Records that it failed, in all of its parts. `backoff` gives the delay after so many failures.
+    pub fn fail(&mut self, work: Work, message: &str, now: Timestamp, backoff: impl FnOnce(u32) -> Duration) {
+        let key = RetryKey { work, stage: None };
+        self.step_failed(key.clone(), message, now, backoff);
+        self.just_failed.remove(&key);
+    }
+
+    /// Records that a step succeeded.
+    pub fn step_succeeded(&mut self, key: &RetryKey, now: Timestamp) {
+        self.failures.remove(key);
+        if key.work == Work::Read {
             self.read_at = Some(now);
         }
     }
 
-    /// Records that it failed. `backoff` gives the delay after so many failures.
-    pub fn fail(&mut self, work: Work, message: &str, now: Timestamp, backoff: impl FnOnce(u32) -> Duration) {
-        let failure = Failure::following(self.failures.get(&work), clipped(message, 400), now, backoff);
-        self.failures.insert(work, failure);
+    /// Records that it failed. It is not tried again in this pass. `backoff` gives the delay after so many failures.
+    pub fn step_failed(&mut self, key: RetryKey, message: &str, now: Timestamp, backoff: impl FnOnce(u32) -> Duration) {
+        let failure = Failure::following(self.failures.get(&key), clipped(message, 400), now, backoff);
+        self.failures.insert(key.clone(), failure);
+        self.just_failed.insert(key);
     }
 
     /// Records that a set deleted a Machine. One that failed before it joined delays the next.
@@ -126,7 +167,19 @@ impl Memory {
     /// Ends a pass that came to rest: notes the sets' sizes, and forgets what has passed.
     pub fn rest(&mut self, members: &[Member], done: &BTreeSet<Work>, settings: &Settings, now: Timestamp) {
         // Work that is due and was not asked for again is no longer needed.
-        self.failures.retain(|work, failure| failure.retry_at > now || done.contains(work));
+        let just_failed = std::mem::take(&mut self.just_failed);
+        self.failures
+            .retain(|key, failure| failure.retry_at > now || done.contains(&key.work) || just_failed.contains(key));
+        let mut scaled_down = BTreeSet::new();
+        for member in members {
+            let has_shrunk =
+                self.checked.get(member.set.name()).is_some_and(|last| member.set.spec.replicas < last.replicas);
+            let terminating =
+                member.machines.iter().filter(|machine| machine.is_deleting()).map(|machine| machine.id());
+            scaled_down
+                .extend(terminating.filter(|uid| has_shrunk || self.scaled_down.contains(*uid)).map(String::from));
+        }
+        self.scaled_down = scaled_down;
         let member = |set: &str| members.iter().find(|member| member.set.name() == set);
         self.stillbirths.retain(|set, last| {
             let has_joined = |it: &Machine| {
@@ -146,8 +199,18 @@ impl Memory {
         }
     }
 
+    /// The last failure of any part of the work.
     pub(super) fn failure(&self, work: &Work) -> Option<&Failure> {
-        self.failures.get(work)
+        self.failures.iter().find(|(key, _)| key.work == *work).map(|(_, failure)| failure)
+    }
+
+    /// Whether the step waits for its retry.
+    pub(super) fn is_backing_off(&self, key: &RetryKey, now: Timestamp) -> bool {
+        self.just_failed.contains(key) || self.failures.get(key).is_some_and(|failure| failure.retry_at > now)
+    }
+
+    pub(super) fn is_scaled_down(&self, machine: &Machine) -> bool {
+        self.scaled_down.contains(machine.id())
     }
 
     pub(super) fn stillbirth(&self, set: &str, now: Timestamp) -> Option<&Failure> {

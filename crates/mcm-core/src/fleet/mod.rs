@@ -30,8 +30,9 @@ use std::{collections::BTreeSet, sync::Arc};
 use census::Census;
 use jiff::Timestamp;
 use mcm_api::{Machine, MachineDeployment, MachineDeploymentStatus, MachineSet, MachineSetStatus, Metadata};
-pub use memory::{Memory, Work};
-pub use ownership::selector_text;
+use memory::Stage;
+pub use memory::{Memory, RetryKey, Work};
+pub use ownership::{selector_text, selects_all};
 pub use revision::revision;
 pub use template::{machine_name, new_machine, same_template};
 
@@ -145,11 +146,17 @@ pub struct Step {
     pub notices: Vec<Notice>,
     /// Whether it must not rest on a cache alone.
     needs_fresh: bool,
+    stage: Option<Stage>,
 }
 
 impl Step {
+    /// What it is retried by.
+    pub fn retry_key(&self) -> RetryKey {
+        RetryKey { work: self.work.clone(), stage: self.stage }
+    }
+
     fn new(work: Work, action: Action) -> Self {
-        Self { action, work, notices: Vec::new(), needs_fresh: false }
+        Self { action, work, notices: Vec::new(), needs_fresh: false, stage: None }
     }
 
     fn on_fresh_read(self) -> Self {
@@ -178,13 +185,13 @@ pub fn decide(seen: &Seen) -> Result<Step, Wake> {
     let mut wake = census.wake().or(seen.memory.wake(seen));
     // What cannot be done now steps aside, so that one failing write does not stop the rest of the pool.
     let mut admit = |step: Option<Step>| {
-        let step = step.filter(|step| seen.may_try(&step.work))?;
+        let step = step.filter(|step| seen.may_try(step))?;
         if !step.needs_fresh || seen.is_fresh {
             return Some(step);
         }
         let due = seen.memory.next_read(census.total());
         wake = wake.or(Wake::earliest([due], seen.now));
-        (due <= seen.now && seen.may_try(&Work::Read)).then(|| Step::new(Work::Read, Action::Reread))
+        Some(Step::new(Work::Read, Action::Reread)).filter(|read| due <= seen.now && seen.may_try(read))
     };
 
     let steering = seen.deployment.filter(|_| seen.duties.deployments).and_then(|it| deployment::steer(census, it));
@@ -204,9 +211,21 @@ pub fn decide(seen: &Seen) -> Result<Step, Wake> {
 }
 
 impl Seen<'_> {
-    fn may_try(&self, work: &Work) -> bool {
-        !self.done.contains(work) && self.memory.failure(work).is_none_or(|failure| failure.retry_at <= self.now)
+    fn may_try(&self, step: &Step) -> bool {
+        !self.done.contains(&step.work) && !self.memory.is_backing_off(&step.retry_key(), self.now)
     }
+
+    /// The step of this stage, unless it waits for a retry. The later stages then go on without it.
+    fn due(&self, stage: Stage, step: Option<Step>) -> Option<Step> {
+        let step = Step { stage: Some(stage), ..step? };
+        (!self.memory.is_backing_off(&step.retry_key(), self.now)).then_some(step)
+    }
+}
+
+/// Whether `minReadySeconds` paces the deployment's rollouts, where no flag says. Gardener sets that field on each of
+/// its pools, for a manager that ignores it, and can pass no flag.
+pub fn honors_min_ready_by_default(deployment: &MachineDeployment) -> bool {
+    deployment.label(mcm_api::keys::label::GARDENER_POOL).is_none()
 }
 
 /// Whether the object is being deleted with `--cascade=orphan`.

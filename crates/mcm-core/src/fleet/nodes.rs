@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mcm_api::{
     Machine, Metadata, StrategyType, Taint,
     keys::{
-        annotation::{NODES_TAINTED, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_US},
+        annotation::{NODES_TAINTED, OUTAGE_SINCE, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_US},
         label::{SCALE_UP_DISABLED, UPDATE_CANDIDATE},
         taint::ROLLOUT,
     },
@@ -42,6 +42,8 @@ pub(super) fn mark(census: &Census) -> Option<Step> {
         let has = |taints: &[Taint]| taints.iter().any(|taint| taint.key == ROLLOUT);
         let is_removable = || has(&node.spec.taints) && !has(&machine.spec.node_template.spec.taints);
         let (taint, is_old) = (taint(count).filter(|on| *on || is_removable()), !census.is_current(count));
+        // During an outage, the Machine's own controller sets and lifts the guard.
+        let guard = guard.filter(|_| machine.annotation(OUTAGE_SINCE).is_none());
         let guard = guard.filter(|guard| *guard || !preserve::is_preserved(machine, census.now));
         // Most Nodes need nothing, and are not worth a copy.
         let is_untouched =

@@ -19,7 +19,19 @@ pub(super) fn limit(census: &Census, count: &Count) -> usize {
 
 pub(super) fn is_over(census: &Census, count: &Count) -> bool {
     let is_watched = census.duties.overshoot && !count.set.is_deleting() && count.problem.is_none();
-    is_watched && count.total() > 0 && count.total() >= limit(census, count)
+    // A set that was just resized has yet to delete its surplus.
+    let is_observed = count.set.metadata.generation.is_none_or(|it| it <= count.set.status.observed_generation);
+    let limit = limit(census, count);
+    is_watched && is_observed && count.total() >= limit.max(1) && count.live.len() + replaced(census, count) >= limit
+}
+
+/// How many of its terminating Machines the set has made another for. Those of a scale-down are no sign that it
+/// creates without end, however slowly they drain, and must not stop its repairs.
+fn replaced(census: &Census, count: &Count) -> usize {
+    let machines = || count.member.machines.iter();
+    let terminating = machines().filter(|machine| machine.is_deleting() && !census.memory.is_scaled_down(machine));
+    let Some(first_deleted_at) = terminating.clone().filter_map(|machine| machine.deleted_at()).min() else { return 0 };
+    machines().filter(|machine| machine.created_at() >= first_deleted_at).count().min(terminating.count())
 }
 
 pub(super) fn is_frozen(count: &Count) -> bool {
@@ -46,7 +58,7 @@ fn of_set(census: &Census, count: &Count, thaws_all: bool) -> Option<Step> {
     let frozen = match is_frozen(count) {
         _ if is_thawed => false,
         true => size > 0 && (size >= limit || size + census.settings.safety_down as usize > limit),
-        // A scale-down also leaves a set too large for a while, so one that shrinks is checked only now and then.
+        // A set that shrinks is checked only now and then.
         false => is_over(census, count) && census.memory.next_check(count.member, census) <= census.now,
     };
     let edit = Edit::of(count.set, |set| {

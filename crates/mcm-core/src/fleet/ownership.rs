@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use kube_core::{Resource, Selector, SelectorExt};
-use mcm_api::{LabelSelector, Labels, Metadata};
+use mcm_api::{LabelSelector, Labels, MachineSet, Metadata};
 
 use super::Edit;
 
@@ -25,6 +25,16 @@ pub(super) fn selects(selector: &Selector, object: &impl Metadata) -> bool {
     selector.matches(object.meta().labels.as_ref().unwrap_or(NONE))
 }
 
+/// Whether a list by this selector finds every one of these sets. After an edit of a deployment's, it may not.
+pub fn selects_all<'a>(labels: &LabelSelector, mut sets: impl Iterator<Item = &'a MachineSet>) -> bool {
+    selector(labels).is_ok_and(|selector| sets.all(|set| selects(&selector, set)))
+}
+
+/// Whether the set was made for another selector than this one. Its own labels were then not edited to release it.
+pub(super) fn predates(labels: &LabelSelector, set: &MachineSet) -> bool {
+    selector(labels).is_ok_and(|selector| !selector.matches(&set.spec.template.metadata.labels))
+}
+
 /// Makes `owner` the object's controller. The autoscaler looks only at the first reference.
 pub(super) fn set_controller<O: Resource<DynamicType = ()>>(object: &mut impl Metadata, owner: Option<&O>) {
     let owners = object.meta_mut().owner_references.get_or_insert_default();
@@ -43,7 +53,7 @@ pub(super) fn adoptable<'a, K: Metadata>(
     others.iter().filter(move |other| is_free(other) && selector.as_ref().is_some_and(|it| selects(it, &***other)))
 }
 
-/// The adoptions and releases that `owner` owes.
+/// The adoptions and releases that `owner` owes. Of `owned`, those that the selector does not match are released.
 pub(super) fn claim<'a, K: Metadata + Clone + PartialEq + 'a>(
     owner: &impl Resource<DynamicType = ()>,
     labels: &LabelSelector,

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     preserve::{self, Wish},
-    text::clock,
+    text::{clock, some_of},
     unreadable,
 };
 
@@ -29,9 +29,25 @@ pub(super) fn delete(census: &Census, count: &Count) -> Option<Step> {
         true if is_orphaning(&**count.set) => return None,
         true => count.live.clone(),
         false if count.problem.is_some() => return None,
-        false => victims(census, count),
+        false => victims(census, count).into_iter().filter(|machine| held_until(census, machine).is_none()).collect(),
     };
     Step::batch(Work::Delete(count.name()), action, victims.into_iter().cloned()).map(Step::on_fresh_read)
+}
+
+/// Until when an outage keeps the Machine from the autoscaler, which takes an unready Node for an unneeded one. It
+/// still counts as the surplus, so that no other goes in its place.
+fn held_until(census: &Census, machine: &Machine) -> Option<Timestamp> {
+    (*machine.phase() != Phase::Failed && autoscaler::is_chosen(census, machine)).then(|| census.outage_ends())?
+}
+
+/// Why the set does not delete the Machines that it has too many.
+pub(super) fn deletion_hold(census: &Census, count: &Count) -> Option<String> {
+    let until = census.outage_ends().filter(|_| !count.set.is_deleting() && count.problem.is_none())?;
+    let held: Vec<_> = victims(census, count).into_iter().filter(|it| held_until(census, it).is_some()).collect();
+    let names = some_of(held.iter().map(|machine| machine.name()), 3);
+    (!held.is_empty()).then(|| {
+        format!("The pool has an outage, so the autoscaler's removal of {names} waits until {}.", clock(until))
+    })
 }
 
 fn victims<'a>(census: &Census, count: &Count<'a>) -> Vec<&'a Arc<Machine>> {
@@ -62,7 +78,7 @@ fn victims<'a>(census: &Census, count: &Count<'a>) -> Vec<&'a Arc<Machine>> {
             let costs = usize::from(census.is_serving(machine));
             spare.checked_sub(costs).map(|left| spare = left).is_some()
         };
-        rest.sort_by_cached_key(|machine| deletion_rank(machine, census.now));
+        rest.sort_by_cached_key(|machine| deletion_rank(census, machine));
         victims.extend(rest.into_iter().filter(can_be_spared).take(surplus));
     }
     victims
@@ -79,14 +95,16 @@ fn spare(census: &Census) -> usize {
 }
 
 /// Of a surplus, the lowest goes first.
-fn deletion_rank(machine: &Machine, now: Timestamp) -> impl Ord + use<> {
-    let preservation = preserve::is_preserved(machine, now)
+fn deletion_rank(census: &Census, machine: &Machine) -> impl Ord + use<> {
+    let preservation = preserve::is_preserved(machine, census.now)
         .then(|| (Wish::of(machine) != Some(Wish::Auto), preserve::expiry(machine).unwrap_or(Timestamp::MAX)));
-    let priority = machine.annotation(PRIORITY).and_then(|text| text.parse::<i64>().ok()).unwrap_or(3);
+    let asked_at = autoscaler::asked_at(census, machine);
+    let own_priority = machine.annotation(PRIORITY).and_then(|text| text.parse::<i64>().ok()).unwrap_or(3);
+    let priority = if asked_at.is_some() { 1 } else { own_priority };
     let phases =
         [Phase::Failed, Phase::CrashLoopBackOff, Phase::Unknown, Phase::Pending, Phase::Available, Phase::Running];
     let phase = phases.iter().position(|phase| phase == machine.phase());
-    let marked_at = autoscaler::marked_at(machine).unwrap_or(Timestamp::MAX);
+    let marked_at = asked_at.unwrap_or(Timestamp::MAX);
     (preservation, priority, marked_at, phase, machine.created_at(), machine.name().to_owned())
 }
 

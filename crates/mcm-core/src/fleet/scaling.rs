@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use mcm_api::{
-    MachineSet, Metadata,
+    MachineSet, Metadata, StrategyType,
     keys::annotation::{DESIRED_REPLICAS, MAX_REPLICAS},
 };
 
@@ -28,6 +28,13 @@ fn is_stale(count: &Count, bounds: Bounds) -> bool {
 /// Whether a set in use was sized for another number of replicas.
 pub(super) fn is_pending(census: &Census) -> bool {
     census.steered().is_some_and(|(_, bounds)| census.sets.iter().any(|count| is_stale(count, bounds)))
+}
+
+/// By how much the replicas were lowered since the sets were last sized.
+pub(super) fn pending_decrease(census: &Census) -> usize {
+    let before =
+        census.sets.iter().filter(|count| count.wanted > 0).filter_map(|count| noted(count.set, DESIRED_REPLICAS));
+    census.steered().zip(before.max()).map_or(0, |((_, bounds), before)| before.saturating_sub(bounds.replicas))
 }
 
 /// Gives a set its size, and notes which replicas that was for.
@@ -68,10 +75,10 @@ pub(super) fn next<'c, 'a>(census: &'c Census<'a>, bounds: Bounds, is_paused: bo
         return Some(sizes);
     }
 
-    let has_named = take_off_named(&mut sizes, before.saturating_sub(bounds.replicas), bounds);
+    let has_named = take_off_named(census, &mut sizes, before.saturating_sub(bounds.replicas), bounds);
     let sum: usize = sizes.iter().map(|(_, size)| size).sum();
     if sum > bounds.most {
-        shrink(&mut sizes, sum - bounds.most, bounds);
+        shrink(census, &mut sizes, sum - bounds.most, bounds);
     } else if !has_named && (is_paused || census.current().is_some()) {
         let grower = census.current().or(sizes.last().map(|(count, _)| *count))?;
         let others = sum - grower.wanted;
@@ -82,10 +89,10 @@ pub(super) fn next<'c, 'a>(census: &'c Census<'a>, bounds: Bounds, is_paused: bo
 }
 
 /// Machines that the autoscaler named come off their own sets. Tells whether there are any.
-fn take_off_named(sizes: &mut Sizes, mut quota: usize, bounds: Bounds) -> bool {
+fn take_off_named(census: &Census, sizes: &mut Sizes, mut quota: usize, bounds: Bounds) -> bool {
     let mut has_named = false;
     for (count, size) in sizes {
-        let named = count.live.iter().filter(|machine| autoscaler::marked_at(machine).is_some()).count();
+        let named = count.live.iter().filter(|machine| autoscaler::asked_at(census, machine).is_some()).count();
         has_named |= named > 0;
         let cut = if is_stale(count, bounds) { named.min(quota).min(*size) } else { 0 };
         (*size, quota) = (*size - cut, quota - cut);
@@ -93,18 +100,23 @@ fn take_off_named(sizes: &mut Sizes, mut quota: usize, bounds: Bounds) -> bool {
     has_named
 }
 
-/// Each set keeps its share, and the largest take what rounding leaves over.
-fn shrink(sizes: &mut Sizes, mut excess: usize, bounds: Bounds) {
+/// Each set keeps its share, and the largest take what rounding leaves over. But no share is taken from Machines that
+/// must go on serving: they would stay all the same, and the pool would be larger than its surge allows.
+fn shrink(census: &Census, sizes: &mut Sizes, mut excess: usize, bounds: Bounds) {
     sizes.sort_by_key(|(_, size)| Reverse(*size));
     let sum: usize = sizes.iter().map(|(_, size)| size).sum();
+    let serving: usize = sizes.iter().map(|(count, size)| count.serving.min(*size)).sum();
+    let mut spare = if census.uses(StrategyType::Recreate) { serving } else { serving.saturating_sub(bounds.fewest) };
+    let mut cut_to = |count: &Count, size: &mut usize, goal: usize| {
+        let idle = size.saturating_sub(count.serving);
+        let cut = size.saturating_sub(goal).min(excess).min(idle + spare);
+        (*size, excess, spare) = (*size - cut, excess - cut, spare - cut.saturating_sub(idle));
+    };
     for (count, size) in sizes.iter_mut() {
         let most_before = noted(count.set, MAX_REPLICAS).filter(|most| *most > 0).unwrap_or(sum);
         let share = (*size as f64 * bounds.most as f64 / most_before as f64).round() as usize;
-        let cut = size.saturating_sub(share).min(excess);
-        (*size, excess) = (*size - cut, excess - cut);
+        cut_to(count, size, share);
     }
-    for (_, size) in sizes {
-        let cut = excess.min(*size);
-        (*size, excess) = (*size - cut, excess - cut);
-    }
+    sizes.iter_mut().for_each(|(count, size)| cut_to(count, size, count.serving));
+    sizes.iter_mut().for_each(|(count, size)| cut_to(count, size, 0));
 }

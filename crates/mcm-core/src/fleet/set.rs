@@ -8,7 +8,7 @@ use mcm_api::{
 };
 
 use super::{
-    Action, Edit, Step, Work,
+    Action, Edit, Stage, Step, Work,
     census::{Census, Count},
     is_orphaning, ownership,
     template::with_settings,
@@ -33,10 +33,12 @@ pub(super) fn tend(census: &Census, count: &Count) -> Option<Step> {
     }
     let update = |edits: Vec<Edit<Machine>>| Step::batch(work(), Action::UpdateMachines, edits);
     let claims = || ownership::claim(&**set, &set.spec.selector, count.member.machines.iter(), census.strays);
-    hold(true)
-        .or_else(|| update(claims()).map(Step::on_fresh_read))
-        .or_else(|| update(auto_preserve(census, count)))
-        .or_else(|| update(count.live.iter().filter_map(|machine| pass_settings_on(count, machine)).collect()))
+    let settings = || count.live.iter().filter_map(|machine| pass_settings_on(count, machine)).collect();
+    census
+        .due(Stage::Finalizer, hold(true))
+        .or_else(|| census.due(Stage::Claim, update(claims()).map(Step::on_fresh_read)))
+        .or_else(|| census.due(Stage::Preserve, update(auto_preserve(census, count))))
+        .or_else(|| census.due(Stage::PassOn, update(settings())))
 }
 
 fn pass_settings_on(count: &Count, machine: &Arc<Machine>) -> Option<Edit<Machine>> {

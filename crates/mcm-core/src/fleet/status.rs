@@ -16,7 +16,7 @@ use super::{
     overshoot, progress, replicas, selector_text,
 };
 use crate::{
-    Notice,
+    Notice, managed_keys,
     preserve::{self, Wish},
     text::clipped,
     time::whole,
@@ -27,7 +27,7 @@ use crate::{
 pub(super) fn of_set(census: &Census, count: &Count) -> Option<Step> {
     let (set, machines) = (count.set, &count.member.machines);
     let number = |holds: &dyn Fn(&Machine) -> bool| stored(machines.iter().filter(|machine| holds(machine)).count());
-    let labels = &set.spec.template.metadata.labels;
+    let labels = managed_keys::inherited(&set.spec.template.metadata).labels;
     let mut status = MachineSetStatus {
         replicas: stored(machines.len()),
         fully_labeled_replicas: number(&|it| labels.iter().all(|(key, value)| it.label(key) == Some(value))),
@@ -44,10 +44,13 @@ pub(super) fn of_set(census: &Census, count: &Count) -> Option<Step> {
     let mut conditions = Conditions { list: &mut status.conditions, has_update_time: false, now: census.now };
     conditions.set(REPLICA_FAILURE, replica_failure(census, count));
     conditions.set(FROZEN, frozen(census, count));
-    let description = replicas::hold(census, count).unwrap_or_default();
+    let holds = [
+        (OperationType::Create, replicas::hold(census, count)),
+        (OperationType::Delete, replicas::deletion_hold(census, count)),
+    ];
+    let (kind, description) = holds.into_iter().find_map(|(kind, hold)| Some((kind, hold?))).unwrap_or_default();
     if description != status.last_operation.description {
-        let (kind, state, last_update_time) =
-            (OperationType::Create, OperationState::Processing, Some(Time(whole(census.now))));
+        let (state, last_update_time) = (OperationState::Processing, Some(Time(whole(census.now))));
         let held = LastOperation { kind, state, description, last_update_time, ..LastOperation::default() };
         status.last_operation = if held.description.is_empty() { LastOperation::default() } else { held };
     }

@@ -7,6 +7,7 @@ use mcm_api::{
 };
 
 use super::ownership::set_controller;
+use crate::managed_keys;
 
 /// The part of a template that only a new Machine can take on.
 fn identity(template: &MachineTemplate) -> MachineTemplate {
@@ -39,7 +40,7 @@ pub(super) fn new_set(deployment: &MachineDeployment) -> MachineSet {
         metadata: ObjectMeta {
             name: Some(format!("{}-{}", stem(deployment.name(), 247), letters.collect::<String>())),
             namespace: deployment.metadata.namespace.clone(),
-            labels: Some(template.metadata.labels.clone()),
+            labels: Some(managed_keys::inherited(&template.metadata).labels),
             finalizers: Some(vec![finalizer::MANAGER.into()]),
             ..ObjectMeta::default()
         },
@@ -67,7 +68,7 @@ fn stem(name: &str, most: usize) -> &str {
 
 /// A new Machine of the set.
 pub fn new_machine(set: &MachineSet, name: String) -> Machine {
-    let MachineTemplate { metadata, spec } = set.spec.template.clone();
+    let (metadata, spec) = (managed_keys::inherited(&set.spec.template.metadata), set.spec.template.spec.clone());
     let metadata = ObjectMeta {
         name: Some(name),
         generate_name: Some(machine_name(set, "")),

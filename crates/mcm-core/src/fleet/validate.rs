@@ -1,10 +1,16 @@
 //! Why a set or a deployment cannot be acted on.
 
-use kube_core::SelectorExt;
-use mcm_api::{LabelSelector, MachineDeployment, MachineSet, MachineTemplate, Metadata, StrategyType};
+use std::sync::Arc;
 
-use super::{bounds::Bounds, ownership::selector};
+use kube_core::SelectorExt;
+use mcm_api::{LabelSelector, Machine, MachineDeployment, MachineSet, MachineTemplate, Metadata, StrategyType};
+
+use super::{
+    bounds::Bounds,
+    ownership::{selector, selects},
+};
 use crate::{
+    managed_keys,
     settings::Settings,
     unreadable,
     validate::{Invalid, machine_spec, require, template_meta},
@@ -17,6 +23,16 @@ pub(super) fn set(set: &MachineSet) -> Result<(), Invalid> {
     readable(set)?;
     replicas(set.spec.replicas)?;
     pool(&set.spec.selector, &set.spec.template)
+}
+
+/// A set whose selector was edited so that it matches none of its Machines would let them all go, and make new ones.
+pub(super) fn keeps_machines(set: &MachineSet, live: &[&Arc<Machine>]) -> Result<(), Invalid> {
+    const PROBLEM: &str = "matches none of the set's Machines. Restore it, or give them labels that it matches";
+    let Ok(selector) = selector(&set.spec.selector) else { return Ok(()) };
+    let was_edited = set.metadata.generation.is_some_and(|generation| generation > set.status.observed_generation)
+        || set.status.conditions.iter().any(|condition| condition.message.contains(PROBLEM));
+    let loses_all = !live.is_empty() && !live.iter().any(|machine| selects(&selector, &***machine));
+    require(!(was_edited && loses_all), "spec.selector", PROBLEM)
 }
 
 pub(super) fn deployment(deployment: &MachineDeployment, settings: &Settings) -> Result<Bounds, Invalid> {
@@ -48,6 +64,14 @@ fn readable(object: &impl Metadata) -> Result<(), Invalid> {
 fn pool(labels: &LabelSelector, template: &MachineTemplate) -> Result<(), Invalid> {
     let selector = selector(labels).map_err(|problem| Invalid::new("spec.selector", problem))?;
     require(selector.matches(&template.metadata.labels), "spec.selector", "must match the labels of spec.template")?;
+    // The controller changes these labels, so each Machine would stop matching, and be replaced.
+    let mut keys = labels.match_labels.keys().chain(labels.match_expressions.iter().map(|required| &required.key));
+    if let Some(key) = keys.find(|key| managed_keys::LABELS.contains(&key.as_str())) {
+        return Err(Invalid::new(
+            "spec.selector",
+            format_args!("must not use the label {key}, which the controller sets"),
+        ));
+    }
     require(!template.metadata.labels.is_empty(), "spec.template.metadata.labels", "must be set")?;
     // Every Machine would claim the same VM, and the first to go would delete it.
     require(template.spec.provider_id.is_empty(), "spec.template.spec.providerID", "must not be set")?;

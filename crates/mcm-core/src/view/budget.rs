@@ -1,9 +1,13 @@
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::{
+    apis::meta::v1::{LabelSelector, Time},
+    util::intstr::IntOrString,
+};
 use kube_core::{ObjectMeta, Selector, SelectorExt};
 use mcm_api::{Labels, Metadata};
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 
 use super::Pod;
 
@@ -34,6 +38,8 @@ pub struct Budget {
     pub expected: i32,
     /// Whether it has granted evictions that it has not yet seen take effect.
     pub has_evictions_pending: bool,
+    /// When it granted each of those.
+    pub(crate) evictions_granted_at: Vec<Timestamp>,
 }
 
 impl Budget {
@@ -76,9 +82,12 @@ struct Status {
     current_healthy: i32,
     desired_healthy: i32,
     expected_pods: i32,
-    disrupted_pods: BTreeMap<String, IgnoredAny>,
+    disrupted_pods: BTreeMap<String, Granted>,
     conditions: Vec<Condition>,
 }
+
+#[derive(Deserialize)]
+struct Granted(#[serde(deserialize_with = "mcm_api::any_time")] Option<Time>);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -101,6 +110,7 @@ impl From<Wire> for Budget {
             desired: status.desired_healthy,
             expected: status.expected_pods,
             has_evictions_pending: !status.disrupted_pods.is_empty(),
+            evictions_granted_at: status.disrupted_pods.into_values().filter_map(|at| Some(at.0?.0)).collect(),
             metadata,
         }
     }

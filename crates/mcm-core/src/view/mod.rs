@@ -15,6 +15,7 @@ use mcm_api::Labels;
 use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 
 pub use budget::Budget;
+pub(crate) use node::bad_conditions;
 pub use node::{AttachedVolume, Node, NodeSpec, NodeStatus};
 pub use pod::{Name, Pod, Toleration};
 

@@ -10,12 +10,14 @@ use super::SlimMeta;
 
 /// The priority of `system-cluster-critical`, the lower of the two system classes.
 const SYSTEM_CRITICAL: i32 = 2_000_000_000;
+/// The annotation under which a view lists its ephemeral claims. No stored object has this key, because of its space.
+const EPHEMERAL_CLAIMS: &str = "ephemeral claims";
 
 /// A pod.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
 pub struct Pod {
-    /// Its metadata, without annotations.
+    /// Its metadata, without the annotations that it is stored with.
     pub metadata: ObjectMeta,
     /// The node that it is bound to.
     pub node: String,
@@ -83,6 +85,11 @@ impl Pod {
     /// Whether a drain leaves it where it is: it belongs to the node.
     pub fn stays(&self) -> bool {
         self.is_mirror || self.controller().is_some_and(|owner| owner.kind == "DaemonSet")
+    }
+
+    /// Whether the claim is that of a generic ephemeral volume, which is deleted with the pod.
+    pub(crate) fn is_ephemeral(&self, claim: &str) -> bool {
+        self.annotation(EPHEMERAL_CLAIMS).is_some_and(|claims| claims.split(',').any(|ephemeral| ephemeral == claim))
     }
 
     /// Whether other pods may need it in order to stop.
@@ -154,6 +161,7 @@ struct Condition {
     r#type: String,
     status: ConditionStatus,
     reason: String,
+    #[serde(deserialize_with = "mcm_api::any_time")]
     last_transition_time: Option<Time>,
 }
 
@@ -166,6 +174,8 @@ impl From<Wire> for Pod {
             (None, Some(_)) => Some(format!("{}-{}", metadata.name.as_deref()?, volume.name)),
             (None, None) => None,
         };
+        let ephemeral = spec.volumes.iter().filter(|volume| volume.ephemeral.is_some()).filter_map(claim);
+        let ephemeral = ephemeral.collect::<Vec<_>>().join(",");
         Self {
             node: spec.node_name,
             priority: spec.priority,
@@ -178,7 +188,8 @@ impl From<Wire> for Pod {
             is_inactive: matches!(&*status.phase, "Pending" | "Succeeded" | "Failed"),
             is_finished: matches!(&*status.phase, "Succeeded" | "Failed"),
             disruption: holds("DisruptionTarget").map(|condition| condition.reason.clone()),
-            metadata: metadata.widen(|_| None),
+            metadata: metadata
+                .widen(|_| (!ephemeral.is_empty()).then(|| [(EPHEMERAL_CLAIMS.into(), ephemeral)].into())),
         }
     }
 }

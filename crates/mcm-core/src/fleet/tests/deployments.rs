@@ -222,3 +222,92 @@ fn a_rollback_lifts_the_rollout_taint_even_if_its_note_was_never_written() {
     world.settle();
     assert!(world.nodes.iter().all(|node| node.spec.taints.is_empty()));
 }
+
+#[test]
+fn scaling_out_and_back_in_a_stalled_rollout_changes_only_the_new_set() {
+    let mut world = World::with_deployment(3, rolling(2, 0));
+    world.roll("v2");
+    for (replicas, sizes) in [(3, [3, 2]), (5, [3, 4]), (3, [3, 2])] {
+        world.edit(json!({ "spec": { "replicas": replicas } }));
+        world.run();
+        assert_eq!(world.sizes(), sizes);
+    }
+    assert_eq!(world.machines.iter().filter(|machine| !machine.is_deleting()).count(), 5);
+}
+
+#[test]
+fn an_edited_selector_rolls_the_pool_and_an_edited_set_is_released() {
+    let mut world = World::with_deployment(2, rolling(1, 0));
+    let labels = json!({ "tier": "batch" });
+    world.edit(
+        json!({ "spec": { "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels } } } }),
+    );
+    world.settle();
+    assert_eq!((world.sizes(), world.machines.len()), (vec![0, 2], 2));
+    world.edit_set(1, json!({ "metadata": { "labels": { "tier": "apart" } } }));
+    world.step();
+    assert_eq!(Vec::from_iter(world.sets.iter().map(|set| set.controller().is_some())), [true, false]);
+}
+
+fn name_for_removal(world: &mut World, machine: &str, replicas: i32) {
+    let annotations = json!({ annotation::TRIGGER_DELETION: machine });
+    world.edit(json!({ "metadata": { "annotations": annotations }, "spec": { "replicas": replicas } }));
+}
+
+#[test]
+fn when_the_autoscaler_names_a_machine_that_is_going_only_its_replacement_goes() {
+    for (is_replaced, is_gone, deleted) in [(false, false, vec![]), (true, false, vec!["m3"]), (true, true, vec!["m3"])]
+    {
+        let mut world = World::with_deployment(3, rolling(1, 0));
+        world.edit_machine(1, json!({ "metadata": { "deletionTimestamp": at(world.now) } }));
+        if is_replaced {
+            world.run();
+            world.set_phase(3, "Running");
+        }
+        world.machines.retain(|machine| !(is_gone && machine.is_deleting()));
+        name_for_removal(&mut world, "m1", 2);
+        world.run();
+        assert_eq!(world.deleted, deleted);
+    }
+}
+
+#[test]
+fn an_outage_holds_the_autoscalers_choice_but_not_a_users_scale_down() {
+    let mut world = World::with_deployment(4, rolling(1, 0));
+    let began = world.now;
+    for index in 0..3 {
+        world.set_phase(index, "Unknown");
+        world.edit_machine(index, json!({ "metadata": { "annotations": { annotation::OUTAGE_SINCE: at(began) } } }));
+    }
+    let mut by_user = world.clone();
+    by_user.edit(json!({ "spec": { "replicas": 3 } }));
+    by_user.run();
+    assert_eq!(by_user.deleted, ["m0"]);
+
+    name_for_removal(&mut world, "m1", 3);
+    world.run();
+    assert_eq!((world.deleted.len(), world.wake), (0, Wake::at(at(began + 3600))));
+    assert!(world.sets[0].status.last_operation.description.contains("the autoscaler's removal of m1 waits until"));
+    world.now = began + 3600;
+    world.run();
+    assert_eq!(world.deleted, ["m1"]);
+}
+
+#[test]
+fn a_refused_write_holds_up_only_itself() {
+    let mut world = World::with_deployment(3, rolling(1, 0));
+    world.refused = vec!["m2".into()];
+    world.edit(json!({ "spec": { "template": { "spec": { "drainTimeout": "1m" } } } }));
+    name_for_removal(&mut world, "m2", 2);
+    world.run();
+    assert_eq!(world.deleted, ["m2"]);
+
+    world.now += 30;
+    world.roll("v2");
+    world.settle();
+    world.refused = vec![world.sets[0].name().into()];
+    world.edit(json!({ "spec": { "replicas": 4, "revisionHistoryLimit": 5 } }));
+    world.edit_set(0, json!({ "metadata": { "labels": { "name": "released" } } }));
+    world.run();
+    assert_eq!((world.sizes(), world.condition("ReplicaFailure")), (vec![0, 4], ("FailedUpdate", "denied")));
+}

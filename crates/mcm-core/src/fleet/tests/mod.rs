@@ -24,6 +24,8 @@ struct World {
     deleted: Vec<String>,
     notices: Vec<&'static str>,
     wake: Wake,
+    /// Writes to the objects of these names are refused.
+    refused: Vec<String>,
 }
 
 fn pool_spec(replicas: i32) -> Value {
@@ -138,6 +140,10 @@ impl World {
             Ok(step) => {
                 let is_destructive = matches!(step.action, Action::DeleteMachines(..) | Action::DeleteSets(_));
                 assert!(step.needs_fresh || !is_destructive, "{step:?}");
+                let (key, mut step) = (step.retry_key(), step);
+                if self.refuse(&mut step.action) {
+                    self.memory.step_failed(key, "denied", at(self.now), |_| secs(30));
+                }
                 self.notices.extend(step.notices.iter().map(|notice| notice.reason));
                 self.apply(step.action.clone());
                 Some(step.action)
@@ -147,6 +153,18 @@ impl World {
                 self.memory.rest(&members, &BTreeSet::new(), &self.settings, at(self.now));
                 None
             }
+        }
+    }
+
+    /// Takes the refused writes out of the action, and tells whether there were any.
+    fn refuse(&self, action: &mut Action) -> bool {
+        fn remove<K: Metadata>(edits: &mut Vec<Edit<K>>, names: &[String]) -> bool {
+            edits.extract_if(.., |edit| names.iter().any(|name| name == edit.old.name())).count() > 0
+        }
+        match action {
+            Action::UpdateSets(edits) => remove(edits, &self.refused),
+            Action::UpdateMachines(edits) => remove(edits, &self.refused),
+            _ => false,
         }
     }
 

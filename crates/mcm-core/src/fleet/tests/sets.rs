@@ -128,15 +128,57 @@ fn the_newest_failures_are_preserved_up_to_the_limit_and_only_once() {
 }
 
 #[test]
-fn a_set_that_is_scaled_down_gets_a_period_to_shrink_before_it_is_frozen() {
-    let mut world = World::with_set(9);
-    world.now += 9000;
-    world.edit_set(0, json!({ "spec": { "replicas": 1 } }));
-    world.run();
-    assert!(!world.notices.contains(&"FrozeMachineSet"));
-    world.now += 60;
-    world.run();
-    assert!(world.notices.contains(&"FrozeMachineSet"));
+fn a_slow_scale_down_freezes_nothing_and_stops_no_repair() {
+    for restarts in [false, true] {
+        let mut world = World::with_set(9);
+        world.now += 9000;
+        world.edit_set(0, json!({ "spec": { "replicas": 1 } }));
+        world.run();
+        for made in 10..13 {
+            if restarts {
+                world.memory = Memory::default();
+            }
+            world.now += 600;
+            world.run();
+            world.machines.pop();
+            world.run();
+            assert_eq!(world.made, made);
+        }
+        assert!(!world.notices.contains(&"FrozeMachineSet"));
+    }
+}
+
+#[test]
+fn a_selector_that_is_edited_to_match_none_of_the_machines_lets_none_go() {
+    let mut world = World::with_set(2);
+    let labels = json!({ "tier": "batch" });
+    let spec = json!({ "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels } } });
+    world.edit_set(0, json!({ "metadata": { "generation": 2 }, "spec": spec }));
+    world.settle();
+    assert!(world.made == 2 && world.machines.iter().all(|machine| machine.controller().is_some()));
+    assert!(world.sets[0].status.conditions[0].message.contains("spec.selector: matches none"));
+    (0..2).for_each(|index| world.edit_machine(index, json!({ "metadata": { "labels": labels } })));
+    world.settle();
+    assert_eq!((world.made, world.sets[0].status.conditions.len()), (2, 0));
+}
+
+#[test]
+fn a_template_passes_on_nothing_that_the_controller_keeps_on_a_machine() {
+    let mut world = World::with_set(0);
+    let annotations = json!({ annotation::PRIORITY: "1", annotation::MARKED_FOR_DELETION: at(0), annotation::VM_CONFIRMED_GONE: "true" });
+    let template = json!({ "metadata": { "labels": { "node": "worker" }, "annotations": annotations } });
+    world.edit_set(0, json!({ "spec": { "replicas": 1, "template": template } }));
+    world.settle();
+    let metadata = &world.machines[0].metadata;
+    assert_eq!(
+        json!([metadata.labels, metadata.annotations]),
+        json!([{ "name": "pool" }, { annotation::PRIORITY: "1" }])
+    );
+    assert_eq!((world.made, world.sets[0].status.fully_labeled_replicas), (1, 1));
+
+    world.edit_set(0, json!({ "spec": { "selector": { "matchLabels": { "node": "worker" } } } }));
+    world.settle();
+    assert!(world.made == 1 && world.sets[0].status.conditions[0].message.contains("must not use the label node"));
 }
 
 #[test]

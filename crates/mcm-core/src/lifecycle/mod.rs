@@ -6,28 +6,36 @@
 mod create;
 mod delete;
 mod evacuate;
+mod fence;
 mod health;
 mod in_place;
+mod kubelet;
+mod link;
 mod live;
 mod memory;
 mod node_sync;
+mod outage;
 mod preservation;
 mod reason;
 mod repair;
-mod seen;
+mod snapshot;
 mod status;
 #[cfg(test)]
 mod tests;
+mod token;
 mod wording;
 
 use std::sync::Arc;
 
 pub use create::opened;
+pub use kubelet::NodeLease;
+pub use link::{NodeIndex, find_node};
 use mcm_api::{Machine, MachineStatus, Metadata, NodeCondition, Phase, keys::finalizer};
-pub use memory::{Call, Chore, Finding, Memory, Setback, Trouble, TroubleKind, Vm};
+pub use memory::{Call, Finding, Memory, RetryKey, Setback, Trouble, TroubleKind, Vm};
 pub use node_sync::CapacityChange;
+pub(crate) use outage::held_until;
 use reason::Reason;
-pub use seen::{Pool, Seen, Source, Watch, node_name};
+pub use snapshot::{Pool, Snapshot, Source, Watch, node_name};
 use status::Change;
 
 use crate::{
@@ -49,13 +57,18 @@ pub enum Step {
 
 /// One thing to do. Each write is conditional on the version of the object that was seen.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Action {
     /// Read this past the cache.
     Reread(Source),
+    /// Read the Node's Lease.
+    ReadLease,
     /// Start to watch what runs on the Node.
     Watch,
     /// Write the Machine's metadata and spec.
     Update(Box<Machine>),
+    /// Write the Machine without our finalizer, and tell of it in an Event if there is a notice.
+    Release(Box<Machine>, Option<Notice>),
     /// Write what [`opened`] gives, with a new random token ID.
     Open,
     /// Write its status, and tell of the change in an Event if there is a notice.
@@ -70,6 +83,13 @@ pub enum Action {
         id: String,
         /// Whether other Machines may have the same ID, so that its description must be checked first.
         may_be_shared: bool,
+    },
+    /// Make sure that the Machine's bootstrap token does not expire too early.
+    ExtendToken {
+        /// The token's ID. Other Machines may have the same, so its description must be checked first.
+        id: String,
+        /// Until when it must work.
+        until: jiff::Timestamp,
     },
     /// Write the Node's metadata and spec.
     UpdateNode(Box<Node>),
@@ -87,16 +107,18 @@ pub enum Action {
 
 impl Action {
     /// The kind of work, by which failures are counted. What only starts background work has none.
-    pub fn chore(&self) -> Option<Chore> {
+    pub fn retry_key(&self) -> Option<RetryKey> {
         Some(match self {
             Self::Watch | Self::Drain(_) | Self::Call(_) => return None,
-            Self::Reread(_) => Chore::Read,
-            Self::Update(_) | Self::Open | Self::DeleteMachine => Chore::Machine,
-            Self::Report(..) => Chore::Status,
-            Self::RemoveToken { .. } => Chore::Token,
-            Self::UpdateNode(_) | Self::DeleteNode => Chore::Node,
-            Self::SetCapacity(_) | Self::SetNodeCondition(_) => Chore::NodeStatus,
-            Self::Free(..) => Chore::CleanUp,
+            Self::Reread(_) => RetryKey::Read,
+            Self::ReadLease => RetryKey::Lease,
+            Self::ExtendToken { .. } => RetryKey::TokenExpiry,
+            Self::Update(_) | Self::Release(..) | Self::Open | Self::DeleteMachine => RetryKey::Machine,
+            Self::Report(..) => RetryKey::Status,
+            Self::RemoveToken { .. } => RetryKey::Token,
+            Self::UpdateNode(_) | Self::DeleteNode => RetryKey::Node,
+            Self::SetCapacity(_) | Self::SetNodeCondition(_) => RetryKey::NodeStatus,
+            Self::Free(..) => RetryKey::CleanUp,
         })
     }
 }
@@ -122,6 +144,13 @@ impl Next {
         Self::Do(Action::Update(machine))
     }
 
+    /// The write of the Node with this edit, if that changes anything.
+    fn update_node(node: &Node, edit: impl FnOnce(&mut Node)) -> Option<Self> {
+        let mut edited = Box::new(node.clone());
+        edit(&mut edited);
+        (*edited != *node).then_some(Self::Do(Action::UpdateNode(edited)))
+    }
+
     /// The same, but woken by then at the latest.
     fn wake_by(self, also: Wake) -> Self {
         match self {
@@ -133,7 +162,7 @@ impl Next {
 }
 
 /// Decides the next step.
-pub fn decide(seen: &Seen) -> Step {
+pub fn decide(seen: &Snapshot) -> Step {
     let machine = seen.machine;
     if let Some(problem) = unreadable::problem(machine) {
         return status::report_unreadable(seen, problem).map_or(Step::Rest(Wake::NEVER), Step::Do);
@@ -145,7 +174,7 @@ pub fn decide(seen: &Seen) -> Step {
         (false, _) => live::next(seen),
     };
     let (change, reason, wake) = match next {
-        Next::Do(action) => match action.chore().and_then(|chore| Some((chore, seen.setback(chore)?))) {
+        Next::Do(action) => match action.retry_key().and_then(|chore| Some((chore, seen.setback(chore)?))) {
             None => return Step::Do(action),
             Some((chore, setback)) => (None, Some(Reason::Setback(chore, setback.clone())), Wake::at(setback.retry_at)),
         },
@@ -159,22 +188,30 @@ pub fn decide(seen: &Seen) -> Step {
 
     // A new Machine gets the finalizer with the write that precedes its create. Any other gets it here.
     let is_new = *machine.phase() == Phase::Unset && reason.is_none() && change.is_none();
-    if !is_held && !is_new && seen.setback(Chore::Machine).is_none() {
+    if !is_held && !is_new && seen.setback(RetryKey::Machine).is_none() {
         return Step::Do(Action::Update(Box::new(create::held(machine))));
     }
     match status::report(seen, change, reason) {
-        Some(report) if seen.setback(Chore::Status).is_none() => Step::Do(report),
+        Some(report) if seen.setback(RetryKey::Status).is_none() => Step::Do(report),
         _ => Step::Rest(wake),
     }
 }
 
 /// When a bootstrap token that is created now must expire.
-pub fn token_expiry(seen: &Seen) -> jiff::Timestamp {
+pub fn token_expiry(seen: &Snapshot) -> jiff::Timestamp {
     crate::time::after(seen.now, seen.creation_timeout())
 }
 
+/// Whether the Machine waits for something that a change to another Machine of its pool, or to a set, may end.
+pub fn depends_on_pool(seen: &Snapshot) -> bool {
+    let machine = seen.machine;
+    let is_ill = matches!(machine.phase(), Phase::Unknown | Phase::InPlaceUpdateFailed) || outage::is_restored(machine);
+    let is_late = outage::is_joining(machine) && seen.now >= seen.creation_deadline();
+    !machine.is_deleting() && (is_ill || is_late || seen.node().is_some_and(Node::is_deleting))
+}
+
 /// Whether what runs on the Node is still of interest.
-pub fn needs_watch(seen: &Seen) -> bool {
+pub fn needs_watch(seen: &Snapshot) -> bool {
     match seen.machine.is_deleting() {
         true => seen.machine.has_finalizer(finalizer::MANAGER),
         false => in_place::is_draining(seen) || preservation::is_draining(seen),
@@ -182,6 +219,6 @@ pub fn needs_watch(seen: &Seen) -> bool {
 }
 
 /// Whether the drain is an orderly one that is taking its course. Only such drains wait for one another to start.
-pub fn is_paced(seen: &Seen) -> bool {
+pub fn is_paced(seen: &Snapshot) -> bool {
     seen.machine.is_deleting() && delete::is_orderly(seen) && seen.memory.blockers().is_empty()
 }

@@ -2,8 +2,10 @@
 
 mod create;
 mod delete;
+mod evidence;
 mod health;
 mod modes;
+mod outage;
 
 use mcm_api::{ErrorCode, OperationState, keys::annotation};
 use serde_json::{Value, json};
@@ -17,6 +19,11 @@ use crate::{
     sight::Sight,
 };
 
+fn sibling(name: &str, phase: &str) -> Machine {
+    let metadata = json!({ "name": name, "uid": name });
+    with(&machine(), json!({ "metadata": metadata, "status": { "currentStatus": { "phase": phase } } }))
+}
+
 struct Rig {
     machine: Machine,
     class: Usability,
@@ -28,12 +35,38 @@ struct Rig {
     memory: Memory,
     settings: Settings,
     vm_exists: bool,
+    /// Whether the provider has the credentials of another account, and so finds no VM.
+    looks_elsewhere: bool,
+    lease: NodeLease,
+    /// The name that the provider gives.
+    node_name: String,
     /// The call that fails, and how.
     fault: Option<(Call, TroubleKind)>,
     eviction: Answer,
     /// Whether the CRD is upstream's.
     prunes: bool,
     wake: Wake,
+}
+
+impl NodeIndex for Option<Node> {
+    fn named(&self, name: &str) -> Option<Arc<Node>> {
+        self.clone().filter(|node| node.name() == name).map(Arc::new)
+    }
+
+    fn on_vm(&self, key: &str) -> Vec<Arc<Node>> {
+        Vec::from_iter(
+            self.clone().filter(|node| crate::ownership::vm_key(&node.spec.provider_id) == key).map(Arc::new),
+        )
+    }
+
+    fn labelled(&self, machine: &str) -> Vec<Arc<Node>> {
+        let label = mcm_api::keys::label::MACHINE_NAME;
+        Vec::from_iter(self.clone().filter(|node| node.label(label) == Some(machine)).map(Arc::new))
+    }
+
+    fn is_claimed(&self, _: &str) -> bool {
+        false
+    }
 }
 
 impl Rig {
@@ -51,6 +84,9 @@ impl Rig {
             memory: Memory::default(),
             settings: Settings::default(),
             vm_exists: false,
+            looks_elsewhere: false,
+            lease: NodeLease::Absent,
+            node_name: "n".into(),
             fault: None,
             eviction: Answer::Accepted,
             prunes: false,
@@ -63,6 +99,19 @@ impl Rig {
         rig.run(0);
         assert_eq!(*rig.machine.phase(), Phase::Running);
         rig
+    }
+
+    /// A Machine that is Unknown since 100.
+    fn sick() -> Self {
+        let mut rig = Self::running();
+        rig.set_ready("Unknown", 100);
+        assert_eq!(rig.run(100), "[Unknown]");
+        rig
+    }
+
+    /// The first second from then on in which a pass takes this step.
+    fn first(&mut self, step: &str, from: i64) -> Option<i64> {
+        (from..6000).find(|now| self.run(*now).split(' ').any(|taken| taken == step))
     }
 
     fn edit(&mut self, patch: Value) {
@@ -101,14 +150,15 @@ impl Rig {
                 let machines = self.siblings.iter().chain([&self.machine]).cloned().map(Arc::new).collect();
                 Pool { machines, is_short: false }
             };
-            let seen = Seen {
+            let node = find_node(&self.machine, &self.memory, &self.node, &mcm_api::same_vm);
+            let namesakes: Vec<_> = self.siblings.iter().cloned().map(Arc::new).collect();
+            let seen = Snapshot {
                 machine: &self.machine,
                 class: &self.class,
                 virtual_capacity: None,
-                named_node: self.node.as_ref().filter(|node| {
-                    node_name(&self.machine, &self.memory).is_some()
-                        || node.label(mcm_api::keys::label::MACHINE_NAME).is_some()
-                }),
+                named_node: node.as_deref(),
+                namesakes: &namesakes,
+                has_released_actions_only: false,
                 same_vm: &mcm_api::same_vm,
                 pool: &pool,
                 watch: &Watch::On(self.workload.clone()),
@@ -134,16 +184,28 @@ impl Rig {
     }
 
     fn apply(&mut self, action: Action, now: i64, fresh: &mut Vec<Source>) -> String {
-        action.chore().into_iter().for_each(|chore| self.memory.succeed(chore));
+        action.retry_key().into_iter().for_each(|chore| self.memory.succeed(chore));
         match action {
             Action::Reread(source) => {
                 fresh.push(source);
                 format!("Read{source:?}")
             }
+            Action::ReadLease => {
+                self.memory.saw_lease(self.lease.clone(), at(now));
+                "ReadLease".into()
+            }
+            Action::ExtendToken { until, .. } => {
+                self.memory.token_lasts(until);
+                format!("ExtendToken({})", until.as_second() - at(0).as_second())
+            }
+            Action::Release(machine, notice) => {
+                self.machine = *machine;
+                notice.map_or("Release".into(), |notice| format!("Release({})", notice.reason))
+            }
             Action::Update(machine) => {
                 fresh.push(Source::Machine);
                 self.machine = *machine;
-                if self.machine.has_finalizer(finalizer::MANAGER) { "Update" } else { "Release" }.into()
+                "Update".into()
             }
             Action::Report(status, _) => {
                 self.memory.wrote(&status);
@@ -195,10 +257,18 @@ impl Rig {
         self.memory.begin(call, at(now));
         if let Some((_, kind)) = self.fault.clone().filter(|(failing, _)| *failing == call) {
             let trouble = Trouble { message: "bad day".into(), kind };
-            return self.memory.fail(Chore::Provider(call), trouble, at(now), |_| secs(5));
+            return self.memory.fail(RetryKey::Provider(call), trouble, at(now), |_| secs(5));
+        }
+        if call == Call::Create {
+            self.memory.token_lasts(at(now + 1200));
+        }
+        if self.looks_elsewhere || call == Call::Delete && !self.vm_exists {
+            self.memory.learn(call, Finding::Absent, at(now));
+            return;
         }
         self.vm_exists = (self.vm_exists || call == Call::Create) && call != Call::Delete;
-        let vm = Vm { provider_id: "cloud:///region/vm".into(), node_name: "n".into(), addresses: Vec::new() };
+        let vm =
+            Vm { provider_id: "cloud:///region/vm".into(), node_name: self.node_name.clone(), addresses: Vec::new() };
         let finding = match call {
             Call::Delete | Call::Initialize => Finding::Done,
             _ if self.vm_exists => Finding::Present(vm),

@@ -5,8 +5,6 @@ use crate::{
     fixtures::{attachment, budget, pod},
 };
 
-const CLEAN_UP: &str = "Delete LookUp ReadNode Free UpdateNode DeleteNode Release";
-
 /// A Machine that was deleted at 100, with pods under a budget that allows nothing.
 fn blocked(pods: usize) -> Rig {
     let mut rig = Rig::running();
@@ -69,7 +67,10 @@ fn the_deadline_and_the_force_label_take_effect_mid_drain() {
         rig.eviction = Answer::Accepted;
         assert_eq!(rig.run(200), "Update ReadNode DeletePods [Terminating]");
         assert_eq!(rig.run(199 + patience), "");
-        assert_eq!(rig.run(200 + patience), format!("ReadMachine ReadPods {CLEAN_UP}"));
+        assert_eq!(
+            rig.run(200 + patience),
+            "ReadMachine ReadPods ReadNode Delete LookUp Free UpdateNode DeleteNode Release"
+        );
     }
 }
 
@@ -112,6 +113,9 @@ fn nothing_is_deleted_out_of_sight_unless_forced() {
     assert_eq!(rig.run(90_000), "[Terminating]");
     rig.edit(json!({ "metadata": { "labels": { "force-deletion": "True" } } }));
     assert_eq!(rig.run(90_000), "ReadMachine Delete LookUp [Terminating]");
+    assert!(rig.description().contains(annotation::VM_CONFIRMED_GONE));
+    rig.edit(json!({ "metadata": { "annotations": { annotation::VM_CONFIRMED_GONE: "true" } } }));
+    assert_eq!(rig.run(90_001), "ReadMachine Release(VMConfirmedByOperator)");
 }
 
 #[test]
@@ -126,7 +130,7 @@ fn a_machine_that_never_tried_needs_no_class_and_any_other_needs_it_or_a_vouch()
     rig.delete(1);
     assert!(!rig.run(1).contains("Release") && rig.description().contains(annotation::VM_CONFIRMED_GONE));
     rig.edit(json!({ "metadata": { "annotations": { annotation::VM_CONFIRMED_GONE: "true" } } }));
-    assert_eq!(rig.run(2), "ReadMachine UpdateNode DeleteNode Release");
+    assert_eq!(rig.run(2), "ReadMachine UpdateNode DeleteNode Release(VMConfirmedByOperator)");
 }
 
 #[test]
@@ -147,7 +151,7 @@ fn the_node_of_another_vm_is_not_touched() {
     rig.edit_node(json!({ "spec": { "providerID": "cloud:///zone/other" } }));
     rig.workload.pods = vec![pod("web", json!({}))];
     rig.delete(100);
-    assert_eq!(rig.run(100), "[Terminating] ReadMachine Delete LookUp Release");
+    assert_eq!(rig.run(100), "[Terminating] ReadMachine ReadNode Delete LookUp Release");
 }
 
 #[test]
@@ -215,5 +219,33 @@ fn a_drain_among_many_says_in_its_first_status_that_it_takes_turns() {
         rig.delete(100);
         assert_eq!(rig.run(100).matches("[Terminating]").count(), 1);
         assert_eq!(rig.description().contains("their drains start in turn"), says_so, "{}", rig.description());
+    }
+}
+
+#[test]
+fn a_look_up_that_keeps_failing_does_not_keep_the_delete_from_being_sent() {
+    let mut rig = Rig { fault: Some((Call::Create, TroubleKind::NoAnswer)), ..Rig::new() };
+    rig.run(0);
+    (rig.vm_exists, rig.fault) = (true, Some((Call::LookUp, TroubleKind::Provider(ErrorCode::OutOfRange))));
+    rig.edit_node(json!({ "metadata": { "name": "m" } }));
+    rig.workload.pods = vec![pod("web", json!({}))];
+    rig.delete(100);
+    assert_eq!(rig.first("EvictPods", 100), Some(103));
+    rig.workload.pods.clear();
+    assert_eq!([rig.first("Delete", 104), rig.first("Delete", 105)], [Some(104), Some(164)]);
+    rig.fault = None;
+    assert!(rig.run(200).ends_with("DeleteNode Release"));
+}
+
+#[test]
+fn an_old_failure_is_not_shown_while_a_later_call_is_in_flight() {
+    let fault = Some((Call::LookUp, TroubleKind::Provider(ErrorCode::Internal)));
+    for deleted_at in [108, 9000] {
+        let mut rig = Rig { fault: fault.clone(), ..Rig::sick() };
+        assert_eq!(rig.run(105), "LookUp");
+        rig.memory.begin(Call::LookUp, at(deleted_at));
+        rig.delete(deleted_at);
+        rig.run(deleted_at);
+        assert_eq!(*rig.state(), OperationState::Processing, "{}", rig.description());
     }
 }

@@ -4,13 +4,14 @@
 //! them for a cloud's error names, so ours avoid such words as "conflict", "unauthorized" and "invalid value".
 
 use jiff::Timestamp;
-use mcm_api::{Metadata, keys::annotation::VM_CONFIRMED_GONE};
+use mcm_api::{Machine, Metadata, keys::annotation::VM_CONFIRMED_GONE};
 
 use super::{
-    Call, Chore, Reason, Seen, Setback, Trouble,
-    reason::{Obstacle, Outlook, Stage, Symptom, UpdateFailure},
+    Call, Reason, RetryKey, Setback, Snapshot, Trouble,
+    reason::{Obstacle, Outlook, SignOfLife, Stage, Symptom, UpdateFailure},
 };
 use crate::{
+    Notice,
     drain::{Blocker, Cause, Override},
     text::{clipped, clock, some_of, span},
     time::{between, whole},
@@ -19,6 +20,8 @@ use crate::{
 /// Opens the part of a description that tells of trouble beside the main wait.
 pub(super) const ASIDE: &str = " Meanwhile: ";
 const PRESERVED: &str = " Preserved until ";
+/// Says that a VM's set-up has failed.
+pub(super) const INITIALIZE_MARKER: &str = "Initialize VM Instance";
 
 impl Stage {
     fn marker(self) -> &'static str {
@@ -30,12 +33,12 @@ impl Stage {
         }
     }
 
-    fn of(seen: &Seen, reason: &Reason) -> Self {
+    fn of(seen: &Snapshot, reason: &Reason) -> Self {
         let has_node = seen.machine.node_name().is_some();
         match reason {
             Reason::Unwatchable(stage, _) => *stage,
-            Reason::Setback(Chore::CleanUp, _) => Self::Node,
-            Reason::Setback(Chore::Provider(Call::Delete), _) | Reason::Calling(Call::Delete, _) => Self::Vm,
+            Reason::Setback(RetryKey::CleanUp, _) => Self::Node,
+            Reason::Setback(RetryKey::Provider(Call::Delete), _) | Reason::Calling(Call::Delete, _) => Self::Vm,
             // Upstream does not wait for a VM to be gone, so it must not be sent past this step early.
             _ if seen.memory.deleted.is_some() => Self::Vm,
             _ if has_node => Self::Drain,
@@ -51,7 +54,7 @@ pub(super) fn is_past_drain(description: &str) -> bool {
 }
 
 /// The whole description. `aside` is empty, or starts with [`ASIDE`].
-pub(super) fn describe(seen: &Seen, reason: &Reason, aside: &str) -> String {
+pub(super) fn describe(seen: &Snapshot, reason: &Reason, aside: &str) -> String {
     if !seen.machine.is_deleting() {
         return sentences(seen, reason) + aside;
     }
@@ -59,7 +62,7 @@ pub(super) fn describe(seen: &Seen, reason: &Reason, aside: &str) -> String {
     format!("{text} {}", Stage::of(seen, reason).marker())
 }
 
-fn sentences(seen: &Seen, reason: &Reason) -> String {
+fn sentences(seen: &Snapshot, reason: &Reason) -> String {
     let machine = seen.machine;
     let name = machine.name();
     let node = machine.node_name().unwrap_or("(unnamed)");
@@ -79,6 +82,11 @@ fn sentences(seen: &Seen, reason: &Reason) -> String {
             };
             format!("MachineClass {} {problem}.{way_out}", clipped(&machine.spec.class.name, 253))
         }
+        Reason::Blind(lost) if machine.is_deleting() && seen.memory.has_sent_delete() => format!(
+            "An API server is out of sight since {}, so the Node cannot be removed. If that cluster is gone for good, \
+             label the Machine force-deletion=True and annotate it {VM_CONFIRMED_GONE}=true.",
+            clock(*lost)
+        ),
         Reason::Blind(lost) => format!(
             "An API server is out of sight since {}. Nothing is given up or deleted until it is back.",
             clock(*lost)
@@ -96,10 +104,17 @@ fn sentences(seen: &Seen, reason: &Reason) -> String {
             clipped(&machine.spec.provider_id, 200)
         ),
         Reason::UnusableNodeName(node) => format!(
-            "The provider's node name {:?} cannot be a label value, so the Node cannot be linked.",
+            "The provider's node name {:?} cannot be that of a Node, and no Node has the VM's provider ID.{limit}",
             clipped(node, 100)
         ),
         Reason::StaleNode => "VM using old node obj".into(),
+        Reason::UnreadableNode(problem) => {
+            format!("Node {node} cannot be read, so it is neither judged nor changed, and its VM stays: {problem}.")
+        }
+        Reason::Duplicate(owner) => format!(
+            "VM {} belongs to Machine {owner}. Delete this Machine, which leaves the VM and its Node alone.",
+            clipped(&machine.spec.provider_id, 200)
+        ),
         Reason::NotCreated(why) => {
             let ended = format!("Machine {name} was not created within {}.", span(seen.creation_timeout()));
             let why = why.as_ref().map(|why| sentences(seen, why).replace(&limit, "") + " ");
@@ -120,6 +135,11 @@ fn sentences(seen: &Seen, reason: &Reason) -> String {
                 hindrance(node, obstacle)
             )
         }
+        Reason::NotJoinedYet(obstacle, outlook) => {
+            let why = obstacle.as_ref().map(|obstacle| format!(": {}", hindrance(node, obstacle))).unwrap_or_default();
+            format!("Machine {name} has not joined the cluster since {since}{why}. {}", prospect(outlook))
+        }
+        Reason::VmLost => format!("Machine {name} failed to join the cluster: its VM is gone."),
         Reason::Unhealthy(symptom, outlook) => {
             let opening = if *symptom == Symptom::Missing { "Node object went missing. " } else { "" };
             format!(
@@ -175,10 +195,34 @@ fn sentences(seen: &Seen, reason: &Reason) -> String {
         Reason::VmStopping(asked) => {
             format!("The provider accepted the VM's deletion at {}. Waiting until it is gone.", clock(*asked))
         }
+        Reason::VmDenied(sign) => {
+            let sign = match sign {
+                SignOfLife::Lease => format!("the kubelet of Node {node} still renews its Lease"),
+                SignOfLife::ReadyNode => format!("Node {node} is still Ready, and its Lease may not be read"),
+            };
+            format!(
+                "Deleting since {since}, with no deadline. The provider says that there is no such VM, but {sign}. \
+                 Check the credentials and the region of MachineClass {}, or make sure that the VM is gone and \
+                 annotate the Machine {VM_CONFIRMED_GONE}=true.",
+                clipped(&machine.spec.class.name, 253)
+            )
+        }
+        Reason::DeleteMissed => format!(
+            "Deleting since {since}, with no deadline. The provider's delete finds no such VM, but its look-up does."
+        ),
     }
 }
 
-fn is_creating(seen: &Seen) -> bool {
+/// The Warning that an operator's word leaves.
+pub(super) fn vouched(machine: &Machine) -> Notice {
+    let vm = clipped(machine.provider_id().unwrap_or("(unknown)"), 200);
+    Notice::warning(
+        "VMConfirmedByOperator",
+        format!("The Machine goes because {VM_CONFIRMED_GONE} vouches for VM {vm}."),
+    )
+}
+
+fn is_creating(seen: &Snapshot) -> bool {
     use mcm_api::Phase::{CrashLoopBackOff, Pending, Unset};
     matches!(seen.machine.phase(), Unset | CrashLoopBackOff | Pending)
 }
@@ -223,14 +267,14 @@ fn terms(deadline: Timestamp, overridden: Option<Override>) -> String {
     }
 }
 
-fn failure(seen: &Seen, chore: Chore, setback: &Setback) -> String {
+fn failure(seen: &Snapshot, chore: RetryKey, setback: &Setback) -> String {
     let since = format!("Failing since {}.", clock(setback.since));
     let Some(error) = provider_error(&setback.trouble) else {
         return format!("Cannot {}: {}. {since}", chore.task(), setback.trouble.message);
     };
     match chore {
-        Chore::Provider(Call::Initialize) => format!("Provider error: {error}. Initialize VM Instance. {since}"),
-        Chore::Provider(Call::Delete) => {
+        RetryKey::Provider(Call::Initialize) => format!("Provider error: {error}. {INITIALIZE_MARKER}. {since}"),
+        RetryKey::Provider(Call::Delete) => {
             format!("VM deletion failed due to - {error}. However, will re-try in the next resync. {since}")
         }
         _ if seen.machine.is_deleting() => format!("Cannot tell whether the VM is gone - {error}. {since}"),
@@ -242,16 +286,18 @@ fn provider_error(trouble: &Trouble) -> Option<String> {
     Some(format!("machine codes error: code = [{}] message = [{}]", trouble.code()?, trouble.message))
 }
 
-impl Chore {
+impl RetryKey {
     /// Completes "Cannot ...".
     pub fn task(self) -> &'static str {
         match self {
-            Chore::Provider(call) => verb(call),
-            Chore::Read => "read the present state",
-            Chore::Machine | Chore::Status => "update the Machine",
-            Chore::Node | Chore::NodeStatus => "update the Node",
-            Chore::Token => "remove the bootstrap token",
-            Chore::CleanUp => "remove the node's pods and VolumeAttachments",
+            RetryKey::Provider(call) => verb(call),
+            RetryKey::Read => "read the present state",
+            RetryKey::Machine | RetryKey::Status => "update the Machine",
+            RetryKey::Node | RetryKey::NodeStatus => "update the Node",
+            RetryKey::Token => "remove the bootstrap token",
+            RetryKey::TokenExpiry => "extend the bootstrap token",
+            RetryKey::Lease => "read the Node's Lease",
+            RetryKey::CleanUp => "remove the node's pods and VolumeAttachments",
         }
     }
 }
@@ -269,6 +315,7 @@ fn illness(node: &str, symptom: &Symptom) -> String {
     match symptom {
         Symptom::Missing => format!("Node {node} does not exist"),
         Symptom::Foreign => format!("Node {node} belongs to another VM"),
+        Symptom::Deleted => format!("Node {node} is being deleted"),
         Symptom::UpdateFailed => format!("Node {node} failed its in-place update"),
         Symptom::Silent => format!("Node {node} has reported no conditions"),
         Symptom::Conditions(bad) => format!("Node {node} has {}", clipped(&some_of(bad, 5), 300)),
@@ -315,7 +362,13 @@ pub(super) fn headline(reason: &Reason) -> String {
         Reason::Settling(_) | Reason::VmMissing | Reason::UnusableNodeName(_) => "its VM".into(),
         Reason::Joining(Obstacle::Taint(key)) => format!("taint {}", key.rsplit('/').next().unwrap_or(key)),
         Reason::Joining(Obstacle::Node(Symptom::Missing)) => "its Node to register".into(),
-        Reason::Unhealthy(_, Outlook::Outage { .. }) => "an outage to end".into(),
+        Reason::Unhealthy(_, Outlook::Outage { .. }) | Reason::NotJoinedYet(_, Outlook::Outage { .. }) => {
+            "an outage to end".into()
+        }
+        Reason::NotJoinedYet(..) => "another repair".into(),
+        Reason::UnreadableNode(_) => "a readable Node".into(),
+        Reason::Duplicate(_) => "a VM of its own".into(),
+        Reason::VmDenied(_) | Reason::DeleteMissed => "proof that its VM is gone".into(),
         Reason::Unhealthy(_, Outlook::Behind(_) | Outlook::BehindReplacement) => "another repair".into(),
         Reason::Joining(_) | Reason::Unhealthy(..) => "a healthy Node".into(),
         Reason::Draining { blockers, .. } | Reason::Hooks(blockers) => {

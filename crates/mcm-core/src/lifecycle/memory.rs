@@ -5,14 +5,19 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 use mcm_api::{
     Address, BlockerStatus, ErrorCode, Machine, Metadata, Phase,
-    keys::{annotation::CREATE_ATTEMPT, finalizer},
+    keys::{
+        annotation::{CREATE_ATTEMPT, VM_CREATED_FOR},
+        finalizer,
+    },
 };
 
-use super::create::attempt;
+use super::{NodeLease, create::attempt, kubelet::Heartbeat, wording::INITIALIZE_MARKER};
 use crate::{drain::Attempts, time::after};
 
 /// How many addresses of earlier answers are kept.
 const MOST_ADDRESSES: usize = 64;
+/// Work that was not retried for so long after its retry was due is no longer the same run of failures.
+const RUN_ENDS_AFTER: Duration = Duration::from_mins(1);
 
 /// A provider call about one VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +34,8 @@ pub enum Call {
 
 /// A kind of work that can fail, and is retried on its own schedule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Chore {
+#[non_exhaustive]
+pub enum RetryKey {
     /// A provider call.
     Provider(Call),
     /// A fresh read.
@@ -46,6 +52,10 @@ pub enum Chore {
     Token,
     /// Removing the pods and VolumeAttachments of a VM that is gone.
     CleanUp,
+    /// Reading the Node's Lease.
+    Lease,
+    /// Extending the bootstrap token.
+    TokenExpiry,
 }
 
 /// A VM that exists.
@@ -66,7 +76,7 @@ pub enum Finding {
     Present(Vm),
     /// It exists, and needs to be initialized.
     Uninitialized(Vm),
-    /// It does not exist.
+    /// It does not exist. A delete may answer so too, and was then not accepted.
     Absent,
     /// The provider can neither look it up nor list it.
     Unknowable,
@@ -121,8 +131,17 @@ pub struct Memory {
     pub(super) needs_initializing: bool,
     /// When the provider first accepted the VM's deletion, and when it last did.
     pub(super) deleted: Option<(Timestamp, Timestamp)>,
+    /// When a delete last answered that there is no such VM.
+    pub(super) delete_missed_at: Option<Timestamp>,
+    /// Since when the provider has said that there is no such VM, and when it last did.
+    pub(super) not_found: Option<(Timestamp, Timestamp)>,
+    pub(super) heartbeat: Option<Heartbeat>,
     pub(super) token_is_gone: bool,
-    pub(super) setbacks: BTreeMap<Chore, Setback>,
+    /// Until when the bootstrap token is known to need no extension.
+    pub(super) token_lasts_until: Option<Timestamp>,
+    /// The phase that was last written.
+    phase: Phase,
+    pub(super) setbacks: BTreeMap<RetryKey, Setback>,
     /// The status fields that were last written and that a foreign CRD would prune.
     pub(super) extras: (String, Vec<BlockerStatus>),
     /// The provider's note for its next call, until the status holds it.
@@ -141,9 +160,14 @@ impl Memory {
                 None => true,
             }
             && machine.has_finalizer(finalizer::MANAGER);
+        // A look-up need not tell whether a set-up has ended. Only the move to Pending does.
+        let may_be_initializing = matches!(machine.phase(), Phase::Unset | Phase::CrashLoopBackOff)
+            && (machine.annotation(VM_CREATED_FOR) == Some(machine.id())
+                || machine.status.last_operation.description.contains(INITIALIZE_MARKER));
         Self {
             create_lost_at: may_be_creating.then_some(now),
-            needs_initializing: may_be_creating,
+            needs_initializing: may_be_creating || may_be_initializing,
+            phase: machine.phase().clone(),
             token_is_gone: matches!(machine.phase(), Phase::Running | Phase::Unknown),
             ..Self::default()
         }
@@ -160,50 +184,94 @@ impl Memory {
     /// Records that a provider call is in flight.
     pub fn begin(&mut self, call: Call, now: Timestamp) {
         self.in_flight = Some((call, now));
+        // A failed create waits for its look-up, however long that takes.
+        if call != Call::Create {
+            self.forget_if_over(RetryKey::Provider(call), now);
+        }
         if matches!(call, Call::Create | Call::Delete) {
             self.vm = None;
         }
         if call == Call::Create {
             (self.needs_initializing, self.create_lost_at, self.token_is_gone) = (true, None, false);
+            self.not_found = None;
         }
     }
 
     /// Records the answer to a provider call. Tells whether it is the first acceptance of the VM's deletion.
     pub fn learn(&mut self, call: Call, mut finding: Finding, now: Timestamp) -> bool {
-        let is_first_deletion = call == Call::Delete && self.deleted.is_none();
+        let is_accepted = call == Call::Delete && finding != Finding::Absent;
+        let is_first_deletion = is_accepted && self.deleted.is_none();
         self.in_flight = None;
-        self.succeed(Chore::Provider(call));
+        self.succeed(RetryKey::Provider(call));
         match call {
             Call::Initialize => self.needs_initializing = false,
-            Call::Delete => self.deleted = Some((self.deleted.map_or(now, |(first, _)| first), now)),
+            Call::Delete if is_accepted || self.deleted.is_some() => self.deleted = until_now(self.deleted, now),
+            Call::Delete => self.delete_missed_at = Some(now),
             Call::LookUp | Call::Create => self.needs_initializing |= matches!(finding, Finding::Uninitialized(_)),
         }
+        if finding == Finding::Absent {
+            self.not_found = until_now(self.not_found, now);
+        }
         if let Finding::Present(vm) | Finding::Uninitialized(vm) = &mut finding {
-            self.create_lost_at = None;
+            (self.create_lost_at, self.not_found) = (None, None);
             // Each call may know other addresses, or none.
             let known = self.vm().filter(|known| known.provider_id == vm.provider_id).into_iter();
             let earlier = known.flat_map(|known| &known.addresses).filter(|address| !vm.addresses.contains(address));
             vm.addresses.extend(earlier.take(MOST_ADDRESSES).cloned().collect::<Vec<_>>());
         }
-        if finding != Finding::Done {
+        if call == Call::Delete {
+            // Whatever kept look-ups from working before, the one that confirms the delete gets a fresh start.
+            self.succeed(RetryKey::Provider(Call::LookUp));
+        } else if finding != Finding::Done {
             self.vm = Some((finding, now));
         }
         is_first_deletion
     }
 
+    /// Records what a read of the Node's Lease gave.
+    pub fn saw_lease(&mut self, lease: NodeLease, now: Timestamp) {
+        self.heartbeat = Some(Heartbeat::following(self.heartbeat.take(), lease, now));
+    }
+
+    /// Records until when the bootstrap token needs no extension.
+    pub fn token_lasts(&mut self, until: Timestamp) {
+        self.token_lasts_until = Some(until);
+    }
+
+    /// Whether a delete has had an answer, even if only that there is no such VM.
+    pub(super) fn has_sent_delete(&self) -> bool {
+        self.deleted.is_some() || self.delete_missed_at.is_some()
+    }
+
+    fn forget_if_over(&mut self, key: RetryKey, now: Timestamp) {
+        if self.setbacks.get(&key).is_some_and(|last| now > after(last.retry_at, RUN_ENDS_AFTER)) {
+            self.setbacks.remove(&key);
+        }
+    }
+
     /// Records that a chore succeeded.
-    pub fn succeed(&mut self, chore: Chore) {
+    pub fn succeed(&mut self, chore: impl Into<RetryKey>) {
+        let chore = chore.into();
         self.setbacks.remove(&chore);
-        self.token_is_gone |= chore == Chore::Token;
+        self.token_is_gone |= chore == RetryKey::Token;
     }
 
     /// Records that a chore failed. `backoff` gives the delay after so many failures.
-    pub fn fail(&mut self, chore: Chore, trouble: Trouble, now: Timestamp, backoff: impl FnOnce(u32) -> Duration) {
-        if let Chore::Provider(call) = chore {
+    pub fn fail(
+        &mut self,
+        chore: impl Into<RetryKey>,
+        trouble: Trouble,
+        now: Timestamp,
+        backoff: impl FnOnce(u32) -> Duration,
+    ) {
+        let chore = chore.into();
+        if let RetryKey::Provider(call) = chore {
             self.in_flight = None;
             if call == Call::Create && trouble.kind == TroubleKind::NoAnswer {
                 self.create_lost_at = Some(now);
             }
+        } else {
+            self.forget_if_over(chore, now);
         }
         let (since, failures) =
             self.setbacks.get(&chore).map_or((now, 1), |last| (last.since, last.failures.saturating_add(1)));
@@ -226,5 +294,16 @@ impl Memory {
     pub fn wrote(&mut self, status: &mcm_api::MachineStatus) {
         self.extras = (status.waiting_for.clone(), status.blockers.clone());
         self.last_known_state.take_if(|note| *note == status.last_known_state);
+        let phase = &status.current_status.phase;
+        // The failures of one operation are not those of the next. Gardener aborts a deletion that shows one.
+        if self.phase != *phase && matches!(phase, Phase::Running | Phase::Terminating) {
+            self.setbacks.retain(|key, _| !matches!(key, RetryKey::Provider(_)));
+        }
+        self.phase = phase.clone();
     }
+}
+
+/// Extends a span of time to now, or begins one.
+fn until_now(span: Option<(Timestamp, Timestamp)>, now: Timestamp) -> Option<(Timestamp, Timestamp)> {
+    Some((span.map_or(now, |(first, _)| first), now))
 }

@@ -7,10 +7,15 @@ use mcm_api::{
 };
 
 use super::{
-    Action, Chore, Reason, Seen, node_sync, preservation,
+    Action, Reason, RetryKey, Snapshot, node_sync, preservation,
     wording::{ASIDE, describe, headline},
 };
-use crate::{Notice, text::clipped, time::whole, validate};
+use crate::{
+    Notice, managed_keys,
+    text::{clipped, some_of},
+    time::whole,
+    validate,
+};
 
 const MOST_BLOCKERS: usize = 10;
 
@@ -21,7 +26,7 @@ pub(super) enum Change {
 }
 
 /// The write that brings the status up to date, if one is needed. With no reason, the last one stands.
-pub(super) fn report(seen: &Seen, change: Option<Change>, reason: Option<Reason>) -> Option<Action> {
+pub(super) fn report(seen: &Snapshot, change: Option<Change>, reason: Option<Reason>) -> Option<Action> {
     let stored = &seen.machine.status;
     let now = Some(Time(whole(seen.now)));
     let mut status = stored.clone();
@@ -73,22 +78,23 @@ pub(super) fn report(seen: &Seen, change: Option<Change>, reason: Option<Reason>
 }
 
 /// Only the metadata of an unreadable Machine is known, so memory must tell whether it was reported.
-pub(super) fn report_unreadable(seen: &Seen, problem: &str) -> Option<Action> {
+pub(super) fn report_unreadable(seen: &Snapshot, problem: &str) -> Option<Action> {
     let mut status = MachineStatus { waiting_for: "a readable spec".into(), ..MachineStatus::default() };
     let description = format!("The Machine cannot be read, and is left alone: {problem}.");
     status.last_operation.description.clone_from(&description);
     status.last_operation.state = OperationState::Failed;
-    let is_due = seen.memory.extras.0 != status.waiting_for && seen.setback(Chore::Status).is_none();
+    let is_due = seen.memory.extras.0 != status.waiting_for && seen.setback(RetryKey::Status).is_none();
     is_due.then(|| Action::Report(Box::new(status), Some(Notice::warning("InvalidMachine", description))))
 }
 
-fn explain(seen: &Seen, status: &mut MachineStatus, reason: &Reason, aside: &str) {
+fn explain(seen: &Snapshot, status: &mut MachineStatus, reason: &Reason, aside: &str) {
     let operation = &mut status.last_operation;
     operation.description = describe(seen, reason, aside);
     let kind = match (&status.current_status.phase, reason) {
         (Phase::Terminating, _) => Some(OperationType::Delete),
+        (_, Reason::Duplicate(_)) => Some(OperationType::Create),
         (_, Reason::GivenUp { .. }) => Some(OperationType::HealthCheck),
-        (_, Reason::Joined | Reason::NotJoined(_) | Reason::NotCreated(_) | Reason::StaleNode) => {
+        (_, Reason::Joined | Reason::NotJoined(_) | Reason::NotCreated(_) | Reason::StaleNode | Reason::VmLost) => {
             Some(OperationType::Create)
         }
         // Why the Machine failed stays on record, whatever happens to it afterwards.
@@ -117,7 +123,7 @@ fn explain(seen: &Seen, status: &mut MachineStatus, reason: &Reason, aside: &str
 }
 
 /// Copies the Node's conditions when one of them changes its status. A heartbeat alone is no change.
-fn mirror_node(seen: &Seen, status: &mut MachineStatus) {
+fn mirror_node(seen: &Snapshot, status: &mut MachineStatus) {
     let phase = &status.current_status.phase;
     if *phase == Phase::Available {
         let hostname = |name: &String| Address { kind: "Hostname".into(), address: name.clone() };
@@ -129,7 +135,8 @@ fn mirror_node(seen: &Seen, status: &mut MachineStatus) {
     }
     // A deleted Machine keeps its last conditions, which tell its pool whether this is a repair.
     let has_no_node = matches!(phase, Phase::Unset | Phase::CrashLoopBackOff | Phase::Available | Phase::Other(_));
-    if has_no_node || seen.machine.is_deleting() || seen.sight.lost_at().is_some() {
+    let cannot_see = seen.sight.lost_at().is_some() || seen.await_readable_node().is_some();
+    if has_no_node || cannot_see || seen.machine.is_deleting() {
         return;
     }
     let conditions = seen.node().map_or(&[][..], |node| &node.status.conditions);
@@ -146,20 +153,28 @@ fn mirror_node(seen: &Seen, status: &mut MachineStatus) {
 }
 
 /// Trouble that does not hold the Machine up, and must not go unnoticed.
-fn aside(seen: &Seen, reason: Option<&Reason>) -> String {
+fn aside(seen: &Snapshot, reason: Option<&Reason>) -> String {
     let invalid =
         validate::machine_spec(&seen.machine.spec).err().filter(|_| !matches!(reason, Some(Reason::Invalid(_))));
     let failed_sync = || {
-        let is_tended = !seen.machine.is_deleting() && !seen.memory.setbacks.is_empty();
-        let chore = node_sync::next(seen, seen.node().filter(|_| is_tended)?)?.chore()?;
+        let is_tended = !seen.machine.is_deleting() && seen.other_owner().is_none() && !seen.memory.setbacks.is_empty();
+        let chore = node_sync::next(seen, seen.node().filter(|_| is_tended)?)?.retry_key()?;
         Some(format!("cannot {}: {}", chore.task(), seen.memory.setbacks.get(&chore)?.trouble.message))
     };
+    let managed = managed_keys::ignored(&seen.machine.spec.node_template, seen.settings);
+    let failed_extension = seen.memory.setbacks.get(&RetryKey::TokenExpiry);
     let troubles = [
         invalid.map(|invalid| format!("a field is ignored: {invalid}")),
         preservation::invalid_value(seen).map(|value| {
             format!("the Node's {PRESERVE} is {:?}, and must be now, when-failed or false", clipped(value, 60))
         }),
+        (!managed.is_empty()).then(|| {
+            format!("spec.nodeTemplate cannot set {}, which the cluster manages by itself", some_of(managed, 3))
+        }),
         failed_sync(),
+        failed_extension
+            .filter(|_| matches!(reason, Some(Reason::Joining(_))))
+            .map(|failure| format!("cannot {}: {}", RetryKey::TokenExpiry.task(), failure.trouble.message)),
         seen.taint_trouble.map(|trouble| format!("taint eviction fails: {trouble}")),
     ];
     let troubles: Vec<_> = troubles.into_iter().flatten().collect();

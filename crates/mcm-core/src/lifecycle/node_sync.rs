@@ -14,9 +14,11 @@ use mcm_api::{
 };
 use serde::de::DeserializeOwned;
 
-use super::{Action, Seen};
+use super::{Action, Snapshot};
 use crate::{
+    managed_keys,
     quantity::same_quantity,
+    settings::Settings,
     validate::{self, is_label_value},
     view::Node,
 };
@@ -26,7 +28,7 @@ pub type CapacityChange = BTreeMap<String, Option<Quantity>>;
 type Capacity = BTreeMap<String, Quantity>;
 
 /// The next write that the Node needs.
-pub(super) fn next(seen: &Seen, node: &Node) -> Option<Action> {
+pub(super) fn next(seen: &Snapshot, node: &Node) -> Option<Action> {
     let machine = seen.machine;
     let mut wanted = node.clone();
     wanted.set_finalizer(finalizer::NODE, true);
@@ -35,7 +37,7 @@ pub(super) fn next(seen: &Seen, node: &Node) -> Option<Action> {
         wanted.set_label(label::MACHINE_NAME, Some(machine.name()));
     }
     if validate::node_template(&machine.spec.node_template).is_ok() {
-        apply_template(&mut wanted, &machine.spec.node_template);
+        apply_template(&mut wanted, &machine.spec.node_template, seen.settings);
     }
 
     let applied: Capacity = last_applied(node, LAST_APPLIED_CAPACITY);
@@ -56,14 +58,14 @@ fn last_applied<T: DeserializeOwned + Default>(node: &Node, key: &str) -> T {
     node.annotation(key).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
-fn apply_template(node: &mut Node, template: &NodeTemplate) {
-    let applied: NodeTemplate = last_applied(node, LAST_APPLIED_TEMPLATE);
+fn apply_template(node: &mut Node, template: &NodeTemplate, settings: &Settings) {
+    let applied = managed_keys::applicable(&last_applied(node, LAST_APPLIED_TEMPLATE), settings);
+    let template = &managed_keys::applicable(template, settings);
     let (was, is) = (&applied.metadata, &template.metadata);
-    for (key, value) in merge(&was.labels, &is.labels).filter(|(key, _)| *key != label::MACHINE_NAME) {
+    for (key, value) in merge(&was.labels, &is.labels) {
         node.set_label(key, value);
     }
-    let is_record = |key| [LAST_APPLIED_TEMPLATE, LAST_APPLIED_CAPACITY].contains(&key);
-    for (key, value) in merge(&was.annotations, &is.annotations).filter(|(key, _)| !is_record(*key)) {
+    for (key, value) in merge(&was.annotations, &is.annotations) {
         node.set_annotation(key, value);
     }
 
@@ -106,7 +108,7 @@ mod tests {
     use crate::fixtures::{at, node, parse, with};
 
     fn applied(mut node: Node, template: &Value) -> Node {
-        apply_template(&mut node, &parse(template.clone()));
+        apply_template(&mut node, &parse(template.clone()), &Settings::default());
         node
     }
 

@@ -125,3 +125,22 @@ fn a_vm_that_cannot_be_initialized_times_out_although_its_node_is_ready() {
     rig.run(1200);
     assert_eq!(*rig.machine.phase(), Phase::Failed);
 }
+
+#[test]
+fn a_set_up_that_failed_is_finished_after_a_restart_but_a_restored_vm_needs_none() {
+    let mut rig = Rig { fault: Some((Call::Initialize, TroubleKind::NoAnswer)), ..Rig::new() };
+    rig.run(0);
+    rig.fault = None;
+    let mut restored = Rig {
+        machine: with(&rig.machine, json!({ "metadata": { "uid": "new" }, "status": null })),
+        vm_exists: true,
+        ..Rig::new()
+    };
+    // The crash may come before the failure is written.
+    rig.edit(json!({ "status": null }));
+    for (rig, is_initialized) in [(&mut rig, true), (&mut restored, false)] {
+        rig.restart(1);
+        assert_eq!(rig.run(1).contains("Initialize"), is_initialized);
+        assert_eq!(*rig.machine.phase(), Phase::Pending);
+    }
+}

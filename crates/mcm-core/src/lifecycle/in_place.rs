@@ -12,7 +12,7 @@ use mcm_api::{
 };
 
 use super::{
-    Action, Next, Reason, Seen, Source, evacuate, health,
+    Action, Next, Reason, Snapshot, Source, evacuate, health,
     reason::{Symptom, UpdateFailure},
     repair,
 };
@@ -33,7 +33,7 @@ fn step(node: &Node) -> &str {
     node.condition(IN_PLACE_UPDATE).map_or("", |condition| &condition.reason)
 }
 
-fn announce(seen: &Seen, step: &str) -> Next {
+fn announce(seen: &Snapshot, step: &str) -> Next {
     let message = match step {
         CANDIDATE => "The node is due for an in-place update",
         SELECTED => "The node is being drained for its update",
@@ -45,7 +45,7 @@ fn announce(seen: &Seen, step: &str) -> Next {
     Next::Do(seen.set_condition(IN_PLACE_UPDATE, ConditionStatus::True, step, message))
 }
 
-pub(super) fn is_draining(seen: &Seen) -> bool {
+pub(super) fn is_draining(seen: &Snapshot) -> bool {
     *seen.machine.phase() == Phase::Running && seen.node().is_some_and(|node| step(node) == SELECTED)
 }
 
@@ -55,13 +55,13 @@ pub(super) fn is_unfinished(conditions: &[NodeCondition]) -> bool {
 }
 
 /// Acknowledges a success that came after the Machine was given up.
-pub(super) fn late_success(seen: &Seen, node: &Node) -> Option<Next> {
+pub(super) fn late_success(seen: &Snapshot, node: &Node) -> Option<Next> {
     let is_news = is_unfinished(&node.status.conditions) && node.label(UPDATE_RESULT) == Some("successful");
     is_news.then(|| announce(seen, SUCCEEDED))
 }
 
 /// The next step for a healthy Running Machine, up to the start of its update.
-pub(super) fn prepare(seen: &Seen) -> Option<Next> {
+pub(super) fn prepare(seen: &Snapshot) -> Option<Next> {
     let node = seen.node()?;
     let has = |label| node.label(label).is_some();
     let is_selected = has(UPDATE_CANDIDATE) && has(UPDATE_SELECTED);
@@ -89,7 +89,7 @@ fn cordon(node: &Node, is_ours: bool) -> Option<Next> {
     })
 }
 
-fn drain(seen: &Seen, node: &Node) -> Next {
+fn drain(seen: &Snapshot, node: &Node) -> Next {
     if let Some(next) = cordon(node, true) {
         return next;
     }
@@ -107,7 +107,7 @@ fn uncordon(node: &Node) -> Option<Next> {
 }
 
 /// The next step in phases InPlaceUpdating and InPlaceUpdateFailed. Health is not judged: the node may be rebooting.
-pub(super) fn await_result(seen: &Seen) -> Next {
+pub(super) fn await_result(seen: &Snapshot) -> Next {
     let (machine, node) = (seen.machine, seen.node());
     let has_failed = *machine.phase() == Phase::InPlaceUpdateFailed;
     let result = node.and_then(|node| node.label(UPDATE_RESULT));
@@ -139,13 +139,13 @@ pub(super) fn await_result(seen: &Seen) -> Next {
     }
 }
 
-fn timeout(seen: &Seen) -> std::time::Duration {
+fn timeout(seen: &Snapshot) -> std::time::Duration {
     let own = seen.machine.spec.in_place_update_timeout.as_ref().and_then(|own| own.get().ok());
     own.unwrap_or(seen.settings.in_place_timeout)
 }
 
 /// The next step in phase InPlaceUpdateSuccessful. A Node that does not come back is repaired like any other.
-pub(super) fn conclude(seen: &Seen) -> Next {
+pub(super) fn conclude(seen: &Snapshot) -> Next {
     let Some(symptom) = health::symptom(seen) else { return Next::Become(Phase::Running, Reason::Recovered) };
     let settled_at = after(seen.machine.phase_since(), std::time::Duration::from_mins(1));
     match seen.now < settled_at {

@@ -9,7 +9,7 @@ use mcm_api::{
     },
 };
 
-use super::{Action, Next, Reason, Seen, create, evacuate, health, in_place};
+use super::{Next, Reason, Snapshot, evacuate, health, in_place, token};
 use crate::{
     preserve::{self, Wish},
     text::clock,
@@ -22,16 +22,16 @@ const DRAINED: &str = "Preserved node drained successfully.";
 const NOT_DRAINED: &str = "Preserved node could not be drained.";
 
 /// The Node's value, if it is none that can be acted on.
-pub(super) fn invalid_value<'a>(seen: &Seen<'a>) -> Option<&'a str> {
+pub(super) fn invalid_value<'a>(seen: &Snapshot<'a>) -> Option<&'a str> {
     seen.node()?.annotation(PRESERVE).filter(|value| Wish::parse(value).is_none())
 }
 
-fn node<'a>(seen: &Seen<'a>) -> Option<&'a Node> {
+fn node<'a>(seen: &Snapshot<'a>) -> Option<&'a Node> {
     seen.node().filter(|_| seen.machine.node_name().is_some())
 }
 
 /// The next write that preservation needs, in any phase.
-pub(super) fn next(seen: &Seen) -> Option<Next> {
+pub(super) fn next(seen: &Snapshot) -> Option<Next> {
     let machine = seen.machine;
     if invalid_value(seen).is_some() {
         return None;
@@ -54,17 +54,11 @@ pub(super) fn next(seen: &Seen) -> Option<Next> {
     }
 }
 
-fn edit_node(node: &Node, change: impl FnOnce(&mut Node)) -> Option<Next> {
-    let mut edited = Box::new(node.clone());
-    change(&mut edited);
-    (*edited != *node).then_some(Next::Do(Action::UpdateNode(edited)))
-}
-
-fn keep(seen: &Seen, expiry: Timestamp) -> Option<Next> {
+fn keep(seen: &Snapshot, expiry: Timestamp) -> Option<Next> {
     let node = node(seen)?;
     let has_failed = *seen.machine.phase() == Phase::Failed;
     // A taint in place of a cordon, so that a cordon that somebody else placed is never lifted.
-    let marked = edit_node(node, |node| {
+    let marked = Next::update_node(node, |node| {
         node.set_scale_down_disabled(true);
         node.set_taint(taint::PRESERVED, "NoSchedule", has_failed.then_some(""));
     });
@@ -79,7 +73,7 @@ fn keep(seen: &Seen, expiry: Timestamp) -> Option<Next> {
     marked.or_else(rest)
 }
 
-fn announce(seen: &Seen, node: &Node, expiry: Timestamp, drain: &str) -> Option<Next> {
+fn announce(seen: &Snapshot, node: &Node, expiry: Timestamp, drain: &str) -> Option<Next> {
     let status = if drain == NOT_DRAINED { ConditionStatus::False } else { ConditionStatus::True };
     let reason = if Wish::of(seen.machine) == Some(Wish::Auto) { "Preserved by MCM." } else { "Preserved by user." };
     let message = format!("{drain} Machine preserved until {}.", clock(expiry));
@@ -91,7 +85,7 @@ fn announce(seen: &Seen, node: &Node, expiry: Timestamp, drain: &str) -> Option<
 }
 
 /// The expiry time goes last, because it is what says that there is something to undo.
-fn stop(seen: &Seen, has_expired: bool) -> Next {
+fn stop(seen: &Snapshot, has_expired: bool) -> Next {
     const STOPPED: &str = "Preservation stopped.";
     let machine = seen.machine;
     let wish_is_spent = has_expired || Wish::of(machine) == Some(Wish::Auto);
@@ -106,7 +100,7 @@ fn stop(seen: &Seen, has_expired: bool) -> Next {
             ))
         };
         is_announced.then(announcement).or_else(|| {
-            edit_node(node, |node| {
+            Next::update_node(node, |node| {
                 node.set_scale_down_disabled(false);
                 node.set_taint(taint::PRESERVED, "NoSchedule", None);
                 if wish_is_spent && node.annotation(PRESERVE) != Some("false") {
@@ -126,7 +120,7 @@ fn stop(seen: &Seen, has_expired: bool) -> Next {
     unmarked.or_else(forgotten).or_else(|| evacuate::forget(seen)).unwrap_or(Next::Preserve(None))
 }
 
-pub(super) fn is_draining(seen: &Seen) -> bool {
+pub(super) fn is_draining(seen: &Snapshot) -> bool {
     let is_drained = |node: &Node| node.condition(condition::PRESERVED).is_some_and(|it| it.message.contains(DRAINED));
     *seen.machine.phase() == Phase::Failed
         && preserve::expiry(seen.machine).is_some_and(|expiry| seen.now < expiry)
@@ -134,7 +128,7 @@ pub(super) fn is_draining(seen: &Seen) -> bool {
 }
 
 /// The next step in phase Failed. Only a preserved Machine has one: it is drained, and may recover.
-pub(super) fn failed(seen: &Seen) -> Next {
+pub(super) fn failed(seen: &Snapshot) -> Next {
     let Some(expiry) = preserve::expiry(seen.machine).filter(|expiry| seen.now < *expiry) else {
         return Next::Wait(Reason::Kept(None), Wake::NEVER);
     };
@@ -145,9 +139,7 @@ pub(super) fn failed(seen: &Seen) -> Next {
     let is_well = if has_never_run { health::join_obstacle(seen).is_none() } else { health::symptom(seen).is_none() };
     if is_well && node(seen).is_some_and(|node| !in_place::is_unfinished(&node.status.conditions)) {
         let reason = if has_never_run { Reason::Joined } else { Reason::Recovered };
-        return create::remove_token(seen)
-            .filter(|_| has_never_run)
-            .map_or(Next::Become(Phase::Running, reason), Next::Do);
+        return token::remove(seen).filter(|_| has_never_run).unwrap_or(Next::Become(Phase::Running, reason));
     }
     let kept = |holder: Option<Reason>, wake| Next::Wait(Reason::Kept(Some((expiry, holder.map(Box::new)))), wake);
     let Some(node) = node(seen).filter(|_| is_draining(seen) && invalid_value(seen).is_none()) else {

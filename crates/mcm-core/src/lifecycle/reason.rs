@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use mcm_api::{ErrorCode, OperationState};
 
-use super::{Call, Chore, Setback, Trouble, TroubleKind};
+use super::{Call, RetryKey, Setback, Trouble, TroubleKind};
 use crate::{
     class::ClassProblem,
     drain::{Blocker, Override},
@@ -17,12 +17,16 @@ pub(super) enum Reason {
     /// A cluster is out of sight since then.
     Blind(Timestamp),
     Calling(Call, Timestamp),
-    Setback(Chore, Setback),
+    Setback(RetryKey, Setback),
     /// A create got no answer, and its VM is looked for until then.
     Settling(Timestamp),
     VmMissing,
     UnusableNodeName(String),
     StaleNode,
+    /// Its Node does not parse, for this reason.
+    UnreadableNode(String),
+    /// Its VM belongs to the Machine of this name.
+    Duplicate(String),
     /// The creation timeout passed while this held the Machine.
     NotCreated(Option<Box<Reason>>),
     /// The VM exists, and there is no target cluster.
@@ -30,6 +34,10 @@ pub(super) enum Reason {
     Joining(Obstacle),
     Joined,
     NotJoined(Obstacle),
+    /// It has not joined, and its pool keeps it from failing.
+    NotJoinedYet(Option<Obstacle>, Outlook),
+    /// Its VM went before it joined.
+    VmLost,
     Unhealthy(Symptom, Outlook),
     Recovered,
     GivenUp {
@@ -54,6 +62,17 @@ pub(super) enum Reason {
     Unwatchable(Stage, Trouble),
     /// The provider accepted the deletion at this time.
     VmStopping(Timestamp),
+    /// The provider says that there is no such VM, and the cluster shows otherwise.
+    VmDenied(SignOfLife),
+    /// A delete finds no VM, and a look-up does.
+    DeleteMissed,
+}
+
+/// What shows that a kubelet lives.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum SignOfLife {
+    Lease,
+    ReadyNode,
 }
 
 /// What is wrong with a Machine's Node.
@@ -65,6 +84,8 @@ pub(super) enum Symptom {
     /// It has no conditions.
     Silent,
     Conditions(Vec<String>),
+    /// It is being deleted.
+    Deleted,
     UpdateFailed,
 }
 
@@ -112,6 +133,7 @@ impl Reason {
         let has_failed = match self {
             Self::Created | Self::Joined | Self::Recovered | Self::Updated => return OperationState::Successful,
             Self::Invalid(_) | Self::UnusableNodeName(_) | Self::StaleNode => true,
+            Self::Duplicate(_) | Self::VmLost => true,
             Self::NotCreated(_) | Self::NotJoined(_) | Self::GivenUp { .. } | Self::UpdateFailed(..) => true,
             Self::Class(problem) => !problem.waiting_helps(),
             Self::Setback(_, Setback { trouble, .. }) | Self::Unwatchable(_, trouble) => {
@@ -142,14 +164,17 @@ impl Reason {
     /// The reason of the Event that tells of this, if it is worth one.
     pub(super) fn event(&self) -> Option<&'static str> {
         Some(match self {
-            Self::Invalid(_) | Self::UnusableNodeName(_) | Self::ForeignPhase => "InvalidMachine",
+            Self::Invalid(_) | Self::UnusableNodeName(_) | Self::ForeignPhase | Self::Duplicate(_) => "InvalidMachine",
+            Self::UnreadableNode(_) => "UnreadableNode",
+            Self::VmDenied(_) | Self::DeleteMissed => "VMNotConfirmedGone",
+            Self::VmLost => "MachineFailed",
             Self::Class(ClassProblem::Unprotected) => return None,
             Self::Class(_) => "UnusableClass",
             Self::Setback(_, setback) if setback.trouble.code().is_some() => "ProviderError",
             Self::Setback(..) | Self::Unwatchable(..) => "RequestFailed",
             Self::StaleNode | Self::NotCreated(_) | Self::NotJoined(_) | Self::GivenUp { .. } => "MachineFailed",
             Self::Unhealthy(_, Outlook::FailsAt(_) | Outlook::Never) => "MachineUnhealthy",
-            Self::Unhealthy(..) => "RepairHeld",
+            Self::Unhealthy(..) | Self::NotJoinedYet(..) => "RepairHeld",
             Self::UpdateFailed(..) => "InPlaceUpdateFailed",
             Self::Blind(_) => "ClusterUnreachable",
             Self::Draining { overridden: Some(_), .. } => "BudgetsOverridden",

@@ -5,16 +5,19 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::Time};
 use mcm_api::{
-    ConditionStatus, GoDuration, Machine, Metadata, NodeCondition, keys::annotation::EFFECTIVE_CREATION_TIMEOUT,
+    ConditionStatus, GoDuration, Machine, Metadata, NodeCondition, Phase,
+    keys::annotation::{CREATE_ATTEMPT, EFFECTIVE_CREATION_TIMEOUT},
 };
 
-use super::{Action, Call, Chore, Finding, Memory, Next, Reason, Setback, Trouble};
+use super::{Action, Call, Finding, Memory, Next, Reason, RetryKey, Setback, Trouble, outage};
 use crate::{
     class::{ClassProblem, Usability},
     drain::Workload,
+    ownership,
     settings::Settings,
     sight::Sight,
     time::{Wake, after, whole},
+    unreadable,
     view::Node,
 };
 
@@ -55,15 +58,18 @@ pub struct Pool {
 
 /// What was observed.
 #[derive(Clone, Copy)]
-pub struct Seen<'a> {
+#[non_exhaustive]
+pub struct Snapshot<'a> {
     /// The Machine.
     pub machine: &'a Machine,
     /// What its class is good for.
     pub class: &'a Usability,
     /// The class's `virtualCapacity`, if the class can be read.
     pub virtual_capacity: Option<&'a BTreeMap<String, Quantity>>,
-    /// The Node of the name that [`node_name`] gives. It may be another VM's.
+    /// The Node that [`find_node`](super::find_node) gives. It may be another VM's, or unreadable.
     pub named_node: Option<&'a Node>,
+    /// The Machines that have its Node's name, or whose provider ID has the same [key](ownership::vm_key).
+    pub namesakes: &'a [Arc<Machine>],
     /// Whether a Machine's provider ID and a Node's name one VM.
     pub same_vm: &'a dyn Fn(&str, &str) -> bool,
     /// Its pool. Few decisions need it, so it is gathered on demand.
@@ -84,6 +90,8 @@ pub struct Seen<'a> {
     pub settings: &'a Settings,
     /// The time.
     pub now: Timestamp,
+    /// Whether the caller knows only the actions of release 0.1.0.
+    pub(crate) has_released_actions_only: bool,
 }
 
 /// The name of the Machine's Node, as far as it is known.
@@ -91,17 +99,66 @@ pub fn node_name<'a>(machine: &'a Machine, memory: &'a Memory) -> Option<&'a str
     machine.node_name().or(memory.vm().map(|vm| vm.node_name.as_str()))
 }
 
-impl<'a> Seen<'a> {
-    /// The Node, if it is this Machine's.
+impl<'a> Snapshot<'a> {
+    /// A Machine that stands alone and has no Node. The other fields are for the caller to set.
+    pub fn new(
+        machine: &'a Machine,
+        class: &'a Usability,
+        memory: &'a Memory,
+        sight: &'a Sight,
+        settings: &'a Settings,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            machine,
+            class,
+            virtual_capacity: None,
+            named_node: None,
+            namesakes: &[],
+            same_vm: &mcm_api::same_vm,
+            pool: &Pool::default,
+            watch: &Watch::Off,
+            drains_take_turns: false,
+            taint_trouble: None,
+            sight,
+            memory,
+            fresh: &[],
+            settings,
+            now,
+            has_released_actions_only: false,
+        }
+    }
+
+    fn owns(&self, node: &Node) -> bool {
+        let machine = self.machine;
+        let own_id = machine.provider_id().or(self.memory.vm().map(|vm| vm.provider_id.as_str()));
+        // Before a Machine has had a VM, its node label came with its manifest, and may name anybody's Node.
+        let never_had_vm = machine.annotation(CREATE_ATTEMPT).is_some() || *machine.phase() == Phase::Unset;
+        match own_id {
+            None if never_had_vm => machine.is_deleting() && node.name() == machine.name(),
+            _ => ownership::is_node_of(node, own_id, self.same_vm),
+        }
+    }
+
+    /// The Node, if it is this Machine's and can be read.
     pub(super) fn node(&self) -> Option<&'a Node> {
-        let own_id = self.machine.provider_id().or(self.memory.vm().map(|vm| vm.provider_id.as_str()));
-        let is_own = |id: &str| id.is_empty() || own_id.is_some_and(|own| (self.same_vm)(own, id));
-        self.named_node.filter(|node| is_own(&node.spec.provider_id))
+        self.named_node.filter(|node| self.owns(node) && unreadable::problem(*node).is_none())
     }
 
     /// The Node that has the name of this Machine's, and is another VM's.
     pub(super) fn foreign_node(&self) -> Option<&'a Node> {
-        self.named_node.filter(|_| self.node().is_none())
+        self.named_node.filter(|node| !self.owns(node))
+    }
+
+    /// The wait for a Node that may be this Machine's, and cannot be read. Nothing is concluded from such a Node.
+    pub(super) fn await_readable_node(&self) -> Option<Next> {
+        let problem = unreadable::problem(self.named_node.filter(|node| self.owns(node))?)?;
+        Some(Next::Wait(Reason::UnreadableNode(problem.into()), Wake::NEVER))
+    }
+
+    /// The Machine that its VM belongs to, if that is another.
+    pub(super) fn other_owner(&self) -> Option<&'a Machine> {
+        ownership::other_owner(self.machine, self.namesakes, self.named_node, self.same_vm)
     }
 
     pub(super) fn creation_timeout(&self) -> Duration {
@@ -111,11 +168,22 @@ impl<'a> Seen<'a> {
     }
 
     pub(super) fn creation_deadline(&self) -> Timestamp {
-        after(self.machine.created_at(), self.creation_timeout())
+        let (start, timeout) = (self.machine.created_at(), self.creation_timeout());
+        match outage::is_restored(self.machine) {
+            // Its VM may have long served, so this is a health timeout in all but name.
+            true => self.sight.deadline(outage::timeout_start(self.machine, start), timeout),
+            false => after(start, timeout),
+        }
+    }
+
+    /// Whether the step is not waiting for its retry. A step that must hold up no other is taken only then.
+    pub(super) fn is_due(&self, next: &Next) -> bool {
+        let Next::Do(action) = next else { return true };
+        action.retry_key().is_none_or(|key| self.setback(key).is_none())
     }
 
     /// The chore's setback, while its retry is not due.
-    pub(super) fn setback(&self, chore: Chore) -> Option<&'a Setback> {
+    pub(super) fn setback(&self, chore: RetryKey) -> Option<&'a Setback> {
         self.memory.setbacks.get(&chore).filter(|setback| setback.retry_at > self.now)
     }
 
@@ -148,7 +216,7 @@ impl<'a> Seen<'a> {
 
     /// Makes a provider call once `sources` are fresh, or says why it cannot be made now.
     pub(super) fn call(&self, call: Call, sources: &[Source]) -> Next {
-        let chore = Chore::Provider(call);
+        let chore = RetryKey::Provider(call);
         if let Some((call, since)) = self.memory.in_flight {
             self.await_call(call, since)
         } else if let Some(problem) = self.class_problem() {
@@ -163,7 +231,7 @@ impl<'a> Seen<'a> {
     pub(super) fn await_call(&self, call: Call, since: Timestamp) -> Next {
         /// Most calls return within this time, and are not worth a status write.
         const QUIET: Duration = Duration::from_secs(3);
-        let chore = Chore::Provider(call);
+        let chore = RetryKey::Provider(call);
         match self.memory.setbacks.get(&chore) {
             Some(setback) => Next::Wait(Reason::Setback(chore, setback.clone()), Wake::NEVER),
             None if self.now < after(since, QUIET) => Next::Stay(Wake::at(after(since, QUIET))),
@@ -172,7 +240,7 @@ impl<'a> Seen<'a> {
     }
 
     /// A look-up that the present wait does not depend on: due at `first`, and then every minute.
-    pub(super) fn side_look_up(&self, first: Timestamp) -> Result<Action, Wake> {
+    fn side_look_up(&self, first: Timestamp) -> Result<Action, Wake> {
         if self.memory.in_flight.is_some() || self.class_problem().is_some() {
             return Err(Wake::NEVER);
         }
@@ -181,8 +249,16 @@ impl<'a> Seen<'a> {
             Some((_, at)) if *at >= first => after(*at, Duration::from_mins(1)),
             _ => first,
         };
-        let due = self.setback(Chore::Provider(Call::LookUp)).map_or(due, |setback| due.max(setback.retry_at));
+        let due = self.setback(RetryKey::Provider(Call::LookUp)).map_or(due, |setback| due.max(setback.retry_at));
         if due <= self.now { Ok(Action::Call(Call::LookUp)) } else { Err(Wake::at(due)) }
+    }
+
+    /// `wait`, with a look-up on the side that is first due at `first`.
+    pub(super) fn looking_up(&self, first: Timestamp, wait: Next) -> Next {
+        match self.side_look_up(first) {
+            Ok(look_up) => Next::Do(look_up),
+            Err(wake) => wait.wake_by(wake),
+        }
     }
 
     /// Keeps looking for the VM of a create that got no answer, until a look-up after the settling time finds none.

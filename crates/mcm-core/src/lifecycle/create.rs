@@ -5,17 +5,18 @@ use std::time::Duration;
 use mcm_api::{
     Machine, Metadata, Phase,
     keys::{
-        annotation::{BOOTSTRAP_TOKEN_ID, CREATE_ATTEMPT, PRIORITY},
-        finalizer, label,
+        annotation::{BOOTSTRAP_TOKEN_ID, CREATE_ATTEMPT},
+        finalizer,
     },
 };
 
-use super::{Action, Call, Chore, Finding, Next, Reason, Seen, Source, TroubleKind, Vm, health, live};
+use super::{
+    Action, Call, Finding, Next, Reason, RetryKey, Snapshot, Source, TroubleKind, Vm, health, link, live, repair,
+};
 use crate::{
     class::Usability,
     time::{Wake, after},
-    token,
-    validate::{self, is_label_value, is_object_name},
+    token, validate,
 };
 
 /// The values of the create-attempt annotation.
@@ -40,7 +41,7 @@ pub(super) fn held(machine: &Machine) -> Machine {
 }
 
 /// The Machine as it must be stored before a create is sent. `new_token_id` is used unless its token can serve again.
-pub fn opened(seen: &Seen, new_token_id: &str) -> Machine {
+pub fn opened(seen: &Snapshot, new_token_id: &str) -> Machine {
     let mut machine = held(seen.machine);
     machine.set_annotation(CREATE_ATTEMPT, Some(attempt::OPEN));
     if needs_token_id(seen) {
@@ -49,9 +50,9 @@ pub fn opened(seen: &Seen, new_token_id: &str) -> Machine {
     machine
 }
 
-fn needs_token_id(seen: &Seen) -> bool {
+fn needs_token_id(seen: &Snapshot) -> bool {
     let machine = seen.machine;
-    let failure = seen.memory.setbacks.get(&Chore::Provider(Call::Create));
+    let failure = seen.memory.setbacks.get(&RetryKey::Provider(Call::Create));
     // An ID on a Machine that never tried came with a copied manifest, and is another Machine's.
     let has_tried =
         machine.has_finalizer(finalizer::MANAGER) && machine.annotation(CREATE_ATTEMPT) != Some(attempt::NEVER);
@@ -62,37 +63,38 @@ fn needs_token_id(seen: &Seen) -> bool {
 }
 
 /// The next step in phase Unset or CrashLoopBackOff.
-pub(super) fn next(seen: &Seen) -> Next {
+pub(super) fn next(seen: &Snapshot) -> Next {
     let deadline = seen.creation_deadline();
     let next = advance(seen);
     let is_late = seen.now >= deadline && seen.sight.lost_at().is_none();
     let give_up = |why: Option<Reason>| {
-        seen.reread(&[Source::Machine]).unwrap_or(Next::Become(Phase::Failed, Reason::NotCreated(why.map(Box::new))))
+        let reason = Reason::NotCreated(why.map(Box::new));
+        repair::fail_creation(seen, seen.reread(&[Source::Machine]).unwrap_or(Next::Become(Phase::Failed, reason)))
     };
     match next {
         // A Machine with an invalid spec stays, because its replacement would be as invalid.
-        Next::Wait(Reason::Invalid(_), _) => next,
+        Next::Wait(Reason::Invalid(_) | Reason::UnreadableNode(_), _) => next,
         Next::Wait(reason, _) if is_late && (!is_serving(seen) || seen.memory.needs_initializing) => {
             give_up(Some(reason))
         }
         Next::Do(Action::Open | Action::Call(Call::Create)) if is_late => give_up(create_failure(seen)),
-        Next::Wait(reason @ Reason::Setback(Chore::Provider(_), _), _) if *seen.machine.phase() == Phase::Unset => {
+        Next::Wait(reason @ Reason::Setback(RetryKey::Provider(_), _), _) if *seen.machine.phase() == Phase::Unset => {
             Next::Become(Phase::CrashLoopBackOff, reason)
         }
         _ => next.wake_by(Wake::earliest([deadline], seen.now)),
     }
 }
 
-fn is_serving(seen: &Seen) -> bool {
+fn is_serving(seen: &Snapshot) -> bool {
     seen.machine.provider_id().is_some() && seen.node().is_some_and(|node| node.is_ready())
 }
 
-fn create_failure(seen: &Seen) -> Option<Reason> {
-    let chore = Chore::Provider(Call::Create);
+fn create_failure(seen: &Snapshot) -> Option<Reason> {
+    let chore = RetryKey::Provider(Call::Create);
     seen.memory.setbacks.get(&chore).map(|setback| Reason::Setback(chore, setback.clone()))
 }
 
-fn advance(seen: &Seen) -> Next {
+fn advance(seen: &Snapshot) -> Next {
     let (machine, memory) = (seen.machine, seen.memory);
     if let Some((call, since)) = memory.in_flight {
         return seen.await_call(call, since);
@@ -103,23 +105,24 @@ fn advance(seen: &Seen) -> Next {
     match (memory.vm(), validate::machine_spec(&machine.spec)) {
         (Some(vm), _) => adopt(seen, vm),
         // The VM that was deleted for its stale Node is not replaced by another of the same name.
-        (None, _) if memory.deleted.is_some() => Next::Become(Phase::Failed, Reason::StaleNode),
+        (None, _) if memory.has_sent_delete() => Next::Become(Phase::Failed, Reason::StaleNode),
         (None, Err(invalid)) => Next::Wait(Reason::Invalid(invalid), Wake::NEVER),
         (None, Ok(())) => create(seen),
     }
 }
 
-fn create(seen: &Seen) -> Next {
+fn create(seen: &Snapshot) -> Next {
     let (machine, memory) = (seen.machine, seen.memory);
     let is_open =
         machine.annotation(CREATE_ATTEMPT) == Some(attempt::OPEN) && machine.has_finalizer(finalizer::MANAGER);
-    let backoff = seen.setback(Chore::Provider(Call::Create));
+    let backoff = seen.setback(RetryKey::Provider(Call::Create));
     if let Some(setback) = backoff.filter(|_| memory.create_lost_at.is_none()) {
         return match is_open {
             true => Next::update(machine, |machine| machine.set_annotation(CREATE_ATTEMPT, Some(attempt::ANSWERED))),
-            false => {
-                Next::Wait(Reason::Setback(Chore::Provider(Call::Create), setback.clone()), Wake::at(setback.retry_at))
-            }
+            false => Next::Wait(
+                Reason::Setback(RetryKey::Provider(Call::Create), setback.clone()),
+                Wake::at(setback.retry_at),
+            ),
         };
     }
     if let (Usability::NoCreate(problem), None) = (seen.class, memory.create_lost_at) {
@@ -151,54 +154,28 @@ fn create(seen: &Seen) -> Next {
 }
 
 /// Takes a VM that was found or made as the Machine's, unless a stale Node would keep it from joining.
-fn adopt(seen: &Seen, vm: &Vm) -> Next {
+fn adopt(seen: &Snapshot, vm: &Vm) -> Next {
     // A VM that was there before our first try may hold data, and is never deleted for this.
     let is_ours = seen.machine.has_finalizer(finalizer::MANAGER) && seen.memory.needs_initializing;
     match seen.foreign_node() {
         Some(node) if is_ours && node.name() != seen.machine.name() => seen.call(Call::Delete, &[Source::Node]),
-        _ => record(seen, vm).unwrap_or(Next::Stay(Wake::NEVER)),
+        _ => link::record(seen, vm).unwrap_or(Next::Stay(Wake::NEVER)),
     }
 }
 
-/// Writes down what is missing of the VM's ID and node name.
-pub(super) fn record(seen: &Seen, vm: &Vm) -> Option<Next> {
-    let machine = seen.machine;
-    let name_fits = is_label_value(&vm.node_name) && is_object_name(&vm.node_name);
-    let lacks_name = seen.settings.has_target && machine.node_name().is_none() && name_fits;
-    (machine.provider_id().is_none() || lacks_name).then(|| {
-        Next::update(machine, |machine| {
-            if machine.provider_id().is_none() {
-                machine.spec.provider_id = vm.provider_id.clone();
-            }
-            if lacks_name {
-                machine.set_label(label::NODE, Some(&vm.node_name));
-            }
-            if machine.annotation(PRIORITY).is_none() {
-                machine.set_annotation(PRIORITY, Some("3"));
-            }
-            machine.set_annotation(CREATE_ATTEMPT, None);
-            machine.set_finalizer(finalizer::MANAGER, true);
-        })
-    })
-}
-
-/// Gives a Machine that has lost its node label the name of the Node that still points to it.
-pub(super) fn relink(seen: &Seen) -> Option<Next> {
-    let is_unlinked = seen.machine.provider_id().is_some() && seen.machine.node_name().is_none();
-    let name = seen.node().map(Metadata::name).filter(|name| is_unlinked && is_label_value(name))?;
-    Some(Next::update(seen.machine, |machine| machine.set_label(label::NODE, Some(name))))
-}
-
 /// The Machine has a provider ID. It may be new, or restored from a backup with a VM that has long served.
-fn finish(seen: &Seen) -> Next {
+fn finish(seen: &Snapshot) -> Next {
     let (machine, memory) = (seen.machine, seen.memory);
-    if let Some(next) = memory.vm().and_then(|vm| record(seen, vm)) {
+    if let Some(next) = memory.vm().and_then(|vm| link::record(seen, vm)).or_else(|| link::relink(seen)) {
         return next;
     }
     if memory.needs_initializing {
         return seen.call(Call::Initialize, &[]);
     }
-    let cannot_look = seen.class_problem().is_some() || memory.setbacks.contains_key(&Chore::Provider(Call::LookUp));
+    if let Some(wait) = seen.await_readable_node() {
+        return wait;
+    }
+    let cannot_look = seen.class_problem().is_some() || memory.setbacks.contains_key(&RetryKey::Provider(Call::LookUp));
     match &memory.vm {
         None if cannot_look && is_serving(seen) => {}
         None => return seen.call(Call::LookUp, &[]),
@@ -223,17 +200,4 @@ fn finish(seen: &Seen) -> Next {
         Some(obstacle) => Next::Become(Phase::Pending, Reason::Joining(obstacle)),
         None => live::tend_node(seen).unwrap_or_else(|| health::join(seen)),
     }
-}
-
-/// Removes the Machine's bootstrap token, unless that was done.
-pub(super) fn remove_token(seen: &Seen) -> Option<Action> {
-    let machine = seen.machine;
-    if seen.memory.token_is_gone || !seen.settings.has_target {
-        return None;
-    }
-    let (id, may_be_shared) = match machine.annotation(BOOTSTRAP_TOKEN_ID).filter(|id| token::is_id(id)) {
-        Some(id) => (id.to_owned(), false),
-        None => (token::upstream_id(machine.name())?, true),
-    };
-    Some(Action::RemoveToken { id, may_be_shared })
 }

@@ -8,9 +8,10 @@ use mcm_api::{
     keys::{annotation::DRAIN_RECORD, label::FORCE_DRAIN},
 };
 
-use super::{Action, Next, Reason, Seen, Source, Trouble, Watch, reason::Stage};
+use super::{Action, Next, Reason, Snapshot, Source, Trouble, Watch, reason::Stage};
 use crate::{
     drain::{self, Blocker, Cause, Drain, Override, Progress, Record},
+    settings::Settings,
     text::is_true,
     time::{Wake, after},
     view::Node,
@@ -26,7 +27,7 @@ pub(super) enum Evacuation {
     },
 }
 
-pub(super) fn step(seen: &Seen, node_name: &str, overridden: Option<Override>) -> Evacuation {
+pub(super) fn step(seen: &Snapshot, node_name: &str, overridden: Option<Override>) -> Evacuation {
     let workload = match seen.watch {
         Watch::On(workload) => workload,
         Watch::Off => return Evacuation::Next(Next::Do(Action::Watch)),
@@ -34,10 +35,14 @@ pub(super) fn step(seen: &Seen, node_name: &str, overridden: Option<Override>) -
         Watch::Failed(trouble) => return Evacuation::Unwatchable(trouble.clone()),
     };
     let record = &Record::of(seen.machine);
-    let (attempts, settings, now) = (&seen.memory.attempts, seen.settings, seen.now);
+    let own_conditions = seen.machine.spec.node_conditions.clone();
+    let own_settings = own_conditions.map(|node_conditions| Settings { node_conditions, ..seen.settings.clone() });
+    let (attempts, settings, now) = (&seen.memory.attempts, own_settings.as_ref().unwrap_or(seen.settings), seen.now);
     let drain = Drain { node_name, node: seen.node(), workload, record, attempts, overridden, settings, now };
     Evacuation::Next(match drain.next() {
-        Progress::Done => return Evacuation::Done { is_empty: workload.pods.iter().all(|pod| pod.stays()) },
+        Progress::Done => {
+            return Evacuation::Done { is_empty: workload.pods.iter().all(|pod| pod.stays() || pod.is_finished) };
+        }
         Progress::Wait(blockers, wake) => match settles_at(seen, &blockers) {
             Some(time) => Next::Stay(wake.or(Wake::at(time))),
             None => return Evacuation::Held(blockers, wake),
@@ -51,7 +56,7 @@ pub(super) fn step(seen: &Seen, node_name: &str, overridden: Option<Override>) -
 }
 
 /// While pods stop one after another, the status is not rewritten for each. It catches up when they pause.
-fn settles_at(seen: &Seen, blockers: &[Blocker]) -> Option<Timestamp> {
+fn settles_at(seen: &Snapshot, blockers: &[Blocker]) -> Option<Timestamp> {
     let are_stopping =
         blockers.iter().all(|blocker| matches!(blocker.cause, Cause::Stopping | Cause::StuckTerminating));
     let time = after(seen.memory.attempts.pod_left_at?, Duration::from_secs(2));
@@ -61,7 +66,7 @@ fn settles_at(seen: &Seen, blockers: &[Blocker]) -> Option<Timestamp> {
 /// Drains a Node whose VM stays. Nothing fences its pods, so none is ever force-deleted.
 ///
 /// `Ok` tells whether the Node is empty now. `Err` is what to do or say until the drain has ended.
-pub(super) fn keeping_vm(seen: &Seen, node: &Node, start: Timestamp) -> Result<bool, Next> {
+pub(super) fn keeping_vm(seen: &Snapshot, node: &Node, start: Timestamp) -> Result<bool, Next> {
     let deadline = drain::deadline(seen.machine, start, &Record::of(seen.machine), seen.settings);
     let dead_at = drain::dead_at(node);
     let is_forced = is_true(seen.machine.label(FORCE_DRAIN)) || dead_at.is_some_and(|dead_at| seen.now >= dead_at);
@@ -79,7 +84,7 @@ pub(super) fn keeping_vm(seen: &Seen, node: &Node, start: Timestamp) -> Result<b
 }
 
 /// Removes the record of a drain that has ended, so that the next starts afresh.
-pub(super) fn forget(seen: &Seen) -> Option<Next> {
+pub(super) fn forget(seen: &Snapshot) -> Option<Next> {
     seen.machine.annotation(DRAIN_RECORD)?;
     Some(Next::update(seen.machine, |machine| machine.set_annotation(DRAIN_RECORD, None)))
 }

@@ -1,4 +1,4 @@
-use mcm_api::keys::taint::CRITICAL_COMPONENTS;
+use mcm_api::keys::taint::{CRITICAL_COMPONENTS, UNINITIALIZED};
 
 use super::*;
 
@@ -6,25 +6,12 @@ fn tainted() -> Value {
     json!({ "spec": { "taints": [{ "key": CRITICAL_COMPONENTS, "effect": "NoSchedule" }] } })
 }
 
-/// A Machine that is Unknown since 100.
-fn sick() -> Rig {
-    let mut rig = Rig::running();
-    rig.set_ready("Unknown", 100);
-    assert_eq!(rig.run(100), "[Unknown]");
-    rig
-}
-
-fn sibling(name: &str, phase: &str) -> Machine {
-    with(&machine(), json!({ "metadata": { "name": name }, "status": { "currentStatus": { "phase": phase } } }))
-}
-
-fn fails_at(rig: &mut Rig, from: i64) -> Option<i64> {
-    (from..6000).find(|now| rig.run(*now).contains("[Failed]"))
-}
-
 #[test]
 fn a_startup_taint_gates_the_first_entry_to_running_and_nothing_else() {
     let mut rig = Rig::new();
+    rig.edit_node(json!({ "spec": { "taints": [{ "key": UNINITIALIZED, "effect": "NoSchedule" }] } }));
+    rig.run(0);
+    assert!(*rig.machine.phase() == Phase::Pending && rig.description().contains(UNINITIALIZED));
     rig.edit_node(tainted());
     rig.run(0);
     assert!(*rig.machine.phase() == Phase::Pending && rig.description().contains(CRITICAL_COMPONENTS));
@@ -77,32 +64,32 @@ fn an_absent_node_makes_unknown_and_a_deleted_one_takes_the_machine() {
 
 #[test]
 fn a_machine_fails_on_a_fresh_read_when_its_timeout_ends() {
-    let mut rig = sick();
+    let mut rig = Rig::sick();
     rig.run(699);
     assert_eq!((rig.wake, rig.run(700)), (Wake::at(at(700)), "ReadPool ReadNode [Failed]".into()));
     for (spec, want) in [
         (json!({ "healthTimeout": "1m" }), Some(160)),
         (json!({ "disableHealthTimeout": true }), None),
-        (json!({ "healthTimeout": "soon" }), None),
+        (json!({ "healthTimeout": "soon" }), Some(700)),
     ] {
-        let mut rig = sick();
+        let mut rig = Rig::sick();
         rig.edit(json!({ "spec": spec }));
-        assert_eq!(fails_at(&mut rig, 100), want, "{spec}");
+        assert_eq!(rig.first("[Failed]", 100), want, "{spec}");
     }
 }
 
 #[test]
 fn time_out_of_sight_does_not_count() {
-    let mut rig = sick();
+    let mut rig = Rig::sick();
     rig.sight.lose(at(200));
-    assert_eq!(fails_at(&mut rig, 200), None);
+    assert_eq!(rig.first("[Failed]", 200), None);
     rig.sight.regain(at(1000), secs(30));
-    assert_eq!(fails_at(&mut rig, 1000), Some(1600));
+    assert_eq!(rig.first("[Failed]", 1000), Some(1600));
 }
 
 #[test]
 fn a_machine_whose_vm_is_gone_does_not_wait_out_its_timeout() {
-    assert_eq!(fails_at(&mut Rig { vm_exists: false, ..sick() }, 100), Some(105));
+    assert_eq!(Rig { vm_exists: false, ..Rig::sick() }.first("[Failed]", 100), Some(105));
 }
 
 #[test]
@@ -119,34 +106,10 @@ fn one_repair_runs_per_pool() {
         (leaving("Unknown"), false),
         (leaving("True"), true),
     ] {
-        let mut rig = Rig { siblings: vec![sibling.clone()], ..sick() };
+        let mut rig = Rig { siblings: vec![sibling.clone()], ..Rig::sick() };
         assert_eq!(rig.run(700).contains("[Failed]"), may_fail, "{sibling:?}");
         assert_eq!(rig.description().contains("waiting for Machine s"), !may_fail);
     }
-}
-
-#[test]
-fn an_outage_holds_repairs_for_an_hour_across_restarts_even_if_vms_are_gone() {
-    let mut rig = Rig { siblings: vec![sibling("a", "Unknown"), sibling("b", "Unknown")], vm_exists: false, ..sick() };
-    assert_eq!(rig.run(100), "Update [Unknown]");
-    assert!(rig.description().contains("repairs hold until"));
-    rig.restart(2000);
-    assert_eq!(fails_at(&mut rig, 2000), Some(3700));
-}
-
-#[test]
-fn timeouts_start_afresh_when_the_pool_recovers() {
-    let mut rig = Rig { siblings: vec![sibling("a", "Unknown"), sibling("b", "Unknown")], ..sick() };
-    rig.run(100);
-    rig.siblings[0] = sibling("a", "Running");
-    assert_eq!(fails_at(&mut rig, 1000), Some(1600));
-}
-
-#[test]
-fn a_hold_that_ran_out_does_not_begin_again() {
-    let marked = json!({ "metadata": { "annotations": { annotation::OUTAGE_SINCE: at(-4000) } } });
-    let mut rig = Rig { siblings: vec![with(&sibling("a", "Unknown"), marked), sibling("b", "Unknown")], ..sick() };
-    assert_eq!(fails_at(&mut rig, 100), Some(700));
 }
 
 #[test]
@@ -157,10 +120,39 @@ fn an_unknown_phase_is_reported_and_left_alone() {
 }
 
 #[test]
-fn a_sibling_that_cannot_be_read_counts_toward_an_outage() {
-    let mut marked_long_ago = sibling("b", "Unknown");
-    marked_long_ago.set_annotation(annotation::OUTAGE_SINCE, Some(&at(-9000).to_string()));
-    let unreadable = crate::unreadable::stand_in(marked_long_ago.metadata, "bad");
-    let mut rig = Rig { siblings: vec![sibling("a", "Unknown"), unreadable], ..sick() };
-    assert_eq!(fails_at(&mut rig, 100), Some(3700));
+fn a_template_sets_no_taint_that_the_cluster_must_take_off() {
+    let mut rig = Rig { node: Some(node()), ..Rig::new() };
+    let taint = |key| json!({ "key": key, "effect": "NoSchedule" });
+    let taints = [CRITICAL_COMPONENTS, "node.kubernetes.io/not-ready", "pool"].map(taint);
+    rig.edit(json!({ "spec": { "nodeTemplate": { "spec": { "taints": taints } } } }));
+    rig.run(0);
+    assert_eq!(
+        (rig.machine.phase(), json!(rig.node.as_ref().unwrap().spec.taints)),
+        (&Phase::Running, json!([taint("pool")]))
+    );
+    assert!(rig.description().contains(&format!("spec.nodeTemplate cannot set {CRITICAL_COMPONENTS}")));
+}
+
+#[test]
+fn a_pending_machine_fails_when_two_look_ups_miss_its_vm() {
+    for (is_missed_until, fails_at) in [(0, 1200), (40, 1200), (6000, 60)] {
+        let mut rig = Rig::new();
+        rig.run(0);
+        let has_failed = |now: &i64| {
+            rig.looks_elsewhere = *now < is_missed_until;
+            rig.run(*now).contains("[Failed]")
+        };
+        assert_eq!((1..6000).find(has_failed), Some(fails_at));
+    }
+}
+
+#[test]
+fn the_token_follows_a_raised_timeout_and_is_checked_after_a_restart() {
+    let mut rig = Rig::new();
+    rig.run(0);
+    assert_eq!(rig.run(1), "");
+    rig.edit(json!({ "spec": { "creationTimeout": "1h" } }));
+    assert_eq!([rig.run(2), rig.run(3)], ["ExtendToken(3600) [Pending]", ""]);
+    rig.restart(4);
+    assert_eq!(rig.run(4), "ExtendToken(3600)");
 }

@@ -1,0 +1,119 @@
+//! Lists: the first, which fills a store, and the consistent ones that put it right.
+
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
+
+use kube::api::{ListParams, VersionMatch};
+use serde::de::IgnoredAny;
+use tokio::time::{Instant, sleep_until};
+
+use super::{Kind, Result, Store, api::parse, store::Page};
+
+/// Small pages keep the peak of memory low.
+const PAGE: u32 = 100;
+/// A list of one node's pods that takes longer has read every pod of the cluster from etcd.
+const SCAN: Duration = Duration::from_millis(250);
+/// Drains that end within this time share one read of the server's version.
+const PROBE_INTERVAL: Duration = Duration::from_millis(500);
+
+/// What is known of the cost of a consistent list of one node's pods.
+///
+/// From Kubernetes 1.31, with a recent etcd, the server's cache answers it. Otherwise it is a scan, and it is cheaper to
+/// read the present version and then ask the cache for no less.
+#[derive(Default)]
+pub(super) struct Scans {
+    are_slow: AtomicBool,
+    /// When the last read of the version was sent, and what it gave.
+    probe: tokio::sync::Mutex<Option<(Instant, String)>>,
+}
+
+impl<K: Kind> Store<K> {
+    /// Reads all objects afresh, and gives the list's version.
+    pub async fn relist(&self) -> Result<String> {
+        let tick = self.read().tick();
+        let version = match self.fields() {
+            Some(fields) => self.list_of_node(&fields).await?,
+            None => self.list(ListParams::default().limit(PAGE), Some(tick)).await?,
+        };
+        let vanished: Vec<_> = self.read().unconfirmed_since(tick).cloned().collect();
+        vanished.iter().for_each(|object| self.bury(object));
+        Ok(version)
+    }
+
+    /// Fills an empty store. A node's pods may come from a lagging cache: the watch catches up, and nothing is
+    /// destroyed before a [`Self::relist`].
+    pub(super) async fn list_first(&self) -> Result<String> {
+        match self.fields() {
+            Some(fields) => self.list(not_older_than("0", &fields), None).await,
+            None => self.relist().await,
+        }
+    }
+
+    /// Reads afresh the objects with these labels, and any other that `matters`.
+    pub async fn reread(&self, labels: &str, matters: impl Fn(&K) -> bool) -> Result<()> {
+        let tick = self.read().tick();
+        let label_selector = Some(labels.to_owned()).filter(|labels| !labels.is_empty());
+        self.list(ListParams { label_selector, ..ListParams::default().limit(PAGE) }, Some(tick)).await?;
+        let unlisted: Vec<_> = self.read().unconfirmed_since(tick).filter(|object| matters(object)).cloned().collect();
+        for object in unlisted {
+            self.refresh(&object).await?;
+        }
+        Ok(())
+    }
+
+    /// The version that the server has come to.
+    pub(super) async fn present_version(&self) -> Result<String> {
+        let body = self.api.send(self.url().list(&ListParams::default().limit(1))).await?;
+        Ok(parse::<Page<IgnoredAny>>(&body)?.metadata.resource_version.unwrap_or_default())
+    }
+
+    async fn list_of_node(&self, fields: &str) -> Result<String> {
+        let (scans, read_at) = (self.api.scans(), self.tick());
+        if scans.are_slow.load(Relaxed) {
+            match self.list(not_older_than(&self.probe().await?, fields), read_at).await {
+                // An old etcd does not tell the cache of pods how far it has come while no pod changes.
+                Err(error) if error.is_version_too_large() => {}
+                listed => return listed,
+            }
+        }
+        let began = Instant::now();
+        let listed = self.list(ListParams::default().fields(fields), read_at).await;
+        scans.are_slow.store(began.elapsed() > SCAN, Relaxed);
+        listed
+    }
+
+    /// The server's version, from a read that was sent no earlier than this call.
+    async fn probe(&self) -> Result<String> {
+        let asked_at = Instant::now();
+        let mut last = self.api.scans().probe.lock().await;
+        match &*last {
+            Some((sent_at, version)) if *sent_at > asked_at => return Ok(version.clone()),
+            Some((sent_at, _)) => sleep_until(*sent_at + PROBE_INTERVAL).await,
+            None => {}
+        }
+        let sent_at = Instant::now();
+        let version = self.present_version().await?;
+        *last = Some((sent_at, version.clone()));
+        Ok(version)
+    }
+
+    /// Lists into the cache, and gives the list's version.
+    async fn list(&self, mut params: ListParams, read_at: Option<u64>) -> Result<String> {
+        loop {
+            let page = Self::decode_page(&self.api.send(self.url().list(&params)).await?)?;
+            for item in page.items.into_iter().flatten() {
+                self.put(item, read_at);
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(page.metadata.resource_version.unwrap_or_default());
+            }
+        }
+    }
+}
+
+fn not_older_than(version: &str, fields: &str) -> ListParams {
+    ListParams::default().fields(fields).at(version).matching(VersionMatch::NotOlderThan)
+}
