@@ -39,7 +39,7 @@ paths:
   /v1/DeleteMachine:
     post:
       operationId: DeleteMachine
-      summary: Delete the VM. It may still run when the call returns. NotFound counts as success.
+      summary: Delete the VM. It may still run when the call returns. Answer NotFound if there is none.
       requestBody: { $ref: "#/components/requestBodies/AboutMachine" }
       responses:
         "200":
