@@ -77,8 +77,8 @@ release: ## Build the controller, optimized
 release-%:
 	cargo build $(WORKSPACE) --release --bin $*
 
-simulate: release-mcm-simulation ## Walk every crash point and run 10,000 seeds; ARGS='--from N --seeds N' picks others
-	@$(OPTIMIZED)/mcm-simulation run $(ARGS)
+simulate: ## Walk every crash point and run 10,000 seeds; ARGS='--from N --seeds N' picks others
+	cargo run --locked --profile simulate --package mcm-simulation -- run $(ARGS)
 
 replay: build ## Print the trace of one simulated run, such as RUN='seed 7'
 	@$(BINARIES)/mcm-simulation $(RUN)

@@ -102,6 +102,8 @@ pub mod annotation {
     pub const UPDATE_FAILED_REASON: &str = "node.machine.sapcloud.io/update-failed-reason";
     /// On a Node: its cordon was placed for an in-place update, and is ours to lift.
     pub const CORDONED_FOR_UPDATE: &str = "node.machine.sapcloud.io/cordoned-for-update";
+    /// On a Node: the namespace of its Machine. Several controllers may share a cluster.
+    pub const MACHINE_NAMESPACE: &str = "node.machine.sapcloud.io/machine-namespace";
     /// On a Node that no Machine owns.
     pub const NOT_MANAGED: &str = "node.machine.sapcloud.io/not-managed-by-mcm";
     /// On a Node: the autoscaler does not remove it.

@@ -24,7 +24,13 @@ pub(crate) async fn run(context: &Context) {
 
 fn decide(context: &Context, node: &Node) -> std::result::Result<Node, Wake> {
     let machines = context.machines.with((index::NODE, node.name()));
-    released_node(node, &machines, &|one, other| context.cloud.same_vm(one, other), context.now())
+    released_node(
+        node,
+        &context.config.namespace,
+        &machines,
+        &|one, other| context.cloud.same_vm(one, other),
+        context.now(),
+    )
 }
 
 async fn release(context: &Context, name: &str) -> Result<Option<Duration>> {

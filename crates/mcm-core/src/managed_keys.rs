@@ -29,10 +29,11 @@ const MACHINE_ANNOTATIONS: [&str; 10] = [
 const NODE_LABELS: [&str; 4] =
     [label::MACHINE_NAME, label::UPDATE_CANDIDATE, label::UPDATE_RESULT, label::UPDATE_SELECTED];
 
-const NODE_ANNOTATIONS: [&str; 6] = [
+const NODE_ANNOTATIONS: [&str; 7] = [
     annotation::CORDONED_FOR_UPDATE,
     annotation::LAST_APPLIED_CAPACITY,
     annotation::LAST_APPLIED_TEMPLATE,
+    annotation::MACHINE_NAMESPACE,
     annotation::NOT_MANAGED,
     annotation::SCALE_DOWN_DISABLED_BY_US,
     annotation::UPDATE_FAILED_REASON,

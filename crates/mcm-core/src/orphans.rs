@@ -9,7 +9,11 @@ use std::{
 use jiff::Timestamp;
 use mcm_api::{
     Machine, Metadata, Phase,
-    keys::{annotation::NOT_MANAGED, finalizer, label::MACHINE_NAME},
+    keys::{
+        annotation::{MACHINE_NAMESPACE, NOT_MANAGED},
+        finalizer,
+        label::MACHINE_NAME,
+    },
 };
 
 use crate::{
@@ -22,7 +26,7 @@ use crate::{
     view::Node,
 };
 
-/// How long a deleted Node is left to its Machine. That may be another controller's, in another namespace.
+/// How long a deleted Node is left to a Machine that is being restored, or that is another controller's.
 const CLAIMED_WITHIN: Duration = Duration::from_secs(10);
 
 /// One sweep's view.
@@ -136,10 +140,17 @@ impl Sweep<'_> {
     }
 }
 
-/// A Node that is being deleted, without our finalizer, if that holds it for no Machine. `machines` are those that have
-/// its name. `Err` tells when to ask again.
-pub fn released_node(node: &Node, machines: &[Arc<Machine>], same_vm: SameVm, now: Timestamp) -> Result<Node, Wake> {
-    let is_held = node.has_finalizer(finalizer::NODE) && unreadable::problem(node).is_none();
+/// A Node that is being deleted, without our finalizer, if that holds it for no Machine. `machines` are those of
+/// `namespace` that have its name. `Err` tells when to ask again.
+pub fn released_node(
+    node: &Node,
+    namespace: &str,
+    machines: &[Arc<Machine>],
+    same_vm: SameVm,
+    now: Timestamp,
+) -> Result<Node, Wake> {
+    let is_ours = node.annotation(MACHINE_NAMESPACE).is_none_or(|noted| noted == namespace);
+    let is_held = is_ours && node.has_finalizer(finalizer::NODE) && unreadable::problem(node).is_none();
     let needs_it = |machine: &Machine| {
         !ownership::is_released(machine) && ownership::is_node_of(node, machine.provider_id(), same_vm)
     };
@@ -254,6 +265,12 @@ mod tests {
         let deleted = with(&held, json!({ "metadata": { "deletionTimestamp": at(100) } }));
         let of = |id: &str| vec![Arc::new(with(&machine(), json!({ "spec": { "providerID": id } })))];
         for (node, machines, now, want) in [
+            (
+                &with(&deleted, json!({ "metadata": { "annotations": { MACHINE_NAMESPACE: "other" } } })),
+                vec![],
+                900,
+                Err(Wake::NEVER),
+            ),
             (&held, vec![], 900, Err(Wake::NEVER)),
             (&deleted, vec![], 109, Err(Wake::at(at(110)))),
             (&deleted, vec![], 110, Ok(json!(["theirs"]))),
@@ -261,7 +278,7 @@ mod tests {
             (&deleted, of("cloud:///region/next"), 900, Ok(json!(["theirs"]))),
             (&unreadable::stand_in(deleted.metadata.clone(), "bad"), vec![], 900, Err(Wake::NEVER)),
         ] {
-            let released = released_node(node, &machines, &mcm_api::same_vm, at(now));
+            let released = released_node(node, "ns", &machines, &mcm_api::same_vm, at(now));
             assert_eq!(released.map(|node| json!(node.metadata.finalizers)), want, "{machines:?} at {now}");
         }
     }

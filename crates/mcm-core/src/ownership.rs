@@ -1,10 +1,10 @@
 //! Whose a Node is, and whose a VM is.
 
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc};
 
 use mcm_api::{
     Machine, Metadata, Phase,
-    keys::{finalizer, label::MACHINE_NAME},
+    keys::{annotation::VM_CREATED_FOR, finalizer, label::MACHINE_NAME},
 };
 
 use crate::{unreadable, view::Node};
@@ -51,6 +51,25 @@ pub(crate) fn other_owner<'a>(
     let others = others.iter().map(Arc::as_ref).filter(|other| other.id() != machine.id() && !is_released(other));
     let best = others.filter(|other| share_vm(machine, other, same_vm)).min_by_key(|other| claim(other, node))?;
     (claim(best, node) < claim(machine, node)).then_some(best)
+}
+
+/// Whether one of `others` has the Node's name for another VM, and the better claim to it. A new VM may get the name of
+/// one that has gone, and then only a provider ID of our scheme would tell whose the Node is.
+pub(crate) fn has_lost_node(machine: &Machine, others: &[Arc<Machine>], node: &Node, same_vm: SameVm) -> bool {
+    // The newest that can have registered the Node has it. One that came later, and not by us, only names it.
+    let claim = |machine: &Machine| {
+        let was_made_by_us = machine.annotation(VM_CREATED_FOR) == Some(machine.id());
+        let can_have_registered = was_made_by_us || machine.created_at() <= node.created_at();
+        (can_have_registered.then(|| machine.created_at()), Reverse(machine.created_at()), machine.name().to_owned())
+    };
+    let is_rival = |other: &Machine| {
+        other.node_name() == Some(node.name())
+            && !is_released(other)
+            && other.provider_id().is_some_and(|id| is_node_of(node, Some(id), same_vm))
+            && !share_vm(machine, other, same_vm)
+    };
+    let is_unproven = machine.provider_id().is_some_and(|id| !runs_on(node, id, same_vm));
+    is_unproven && others.iter().any(|other| is_rival(other) && claim(other) > claim(machine))
 }
 
 fn share_vm(machine: &Machine, other: &Machine, same_vm: SameVm) -> bool {
@@ -129,6 +148,23 @@ mod tests {
             let others = [other];
             let owner = other_owner(&claimant("m", 5, json!({})), &others, Some(&node), &same_vm);
             assert_eq!(owner.is_some(), is_copy, "{on_node:?} {others:?}");
+        }
+    }
+
+    #[test]
+    fn a_node_whose_id_tells_nothing_belongs_to_the_newest_vm_of_its_name() {
+        let node =
+            with(&node(), json!({ "metadata": { "creationTimestamp": at(10) }, "spec": { "providerID": "k3s://n" } }));
+        let other_vm = |made_for| json!({ "metadata": { "annotations": { VM_CREATED_FOR: made_for } }, "spec": { "providerID": "cloud:///a/next" } });
+        for (other, is_lost) in [
+            (claimant("z", 8, other_vm("")), true),
+            (claimant("z", 2, other_vm("")), false),
+            (claimant("z", 99, other_vm("z")), true),
+            (claimant("z", 99, other_vm("")), false),
+        ] {
+            let both = [claimant("m", 5, json!({})), other];
+            let lost = both.each_ref().map(|machine| has_lost_node(machine, &both, &node, &same_vm));
+            assert_eq!(lost, [is_lost, !is_lost], "{both:?}");
         }
     }
 

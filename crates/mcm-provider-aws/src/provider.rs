@@ -155,26 +155,30 @@ impl Aws {
         let is_hidden = |launched: &String| shown.iter().all(|it| provider_id(&cluster.region, &it.id) != *launched);
         match self.lag.recent_launch(&request.machine).filter(is_hidden) {
             Some(launched) => self.delete_by_id(request, &launched).await,
+            None if shown.is_empty() => Err(Error::not_found(format!("no instance is named {}", request.machine.name()))),
             None => Ok(()),
         }
     }
 
     async fn terminate(&self, ec2: &Client, id: &str, may_be_hidden: bool) -> Result<()> {
+        // Another account's credentials give this answer too, so it must not pass for an accepted deletion.
+        let unknown = || Error::not_found(format!("EC2 knows no instance {id}"));
         let ask = || async {
             match ec2.terminate_instances().instance_ids(id).send().await.map_err(Failure::of("TerminateInstances")) {
                 Ok(_) => Ok(Some(())),
-                Err(failure) if failure.is(UNKNOWN_INSTANCE) => Ok((!may_be_hidden).then_some(())),
+                Err(failure) if failure.is(UNKNOWN_INSTANCE) && may_be_hidden => Ok(None),
+                Err(failure) if failure.is(UNKNOWN_INSTANCE) => Err(unknown()),
                 Err(failure) => Err(failure.of_change()),
             }
         };
         let refusal = match self.lag.wait_for(&format!("the launch of instance {id}"), ask).await {
-            Err(error) if *error.code() != ErrorCode::Unavailable => error,
+            Err(error) if !matches!(error.code(), ErrorCode::Unavailable | ErrorCode::NotFound) => error,
             outcome => return outcome,
         };
         // An instance that is gone can be refused too: a policy that goes by tags, for one, no longer covers it.
         match instance::with_id(ec2, id).await {
             Ok(Some(instance)) if instance.state == State::Terminated => Ok(()),
-            Ok(None) if !may_be_hidden => Ok(()),
+            Ok(None) if !may_be_hidden => Err(unknown()),
             _ => Err(refusal),
         }
     }

@@ -41,6 +41,9 @@ pub trait Provider: Send + Sync + 'static {
 
     /// Deletes the Machine's VM. It may return while the VM still runs, if a look-up or the list shows when it is gone.
     ///
+    /// If there is no such VM, answer [`ErrorCode::NotFound`] and not success. The wrong credentials find none either,
+    /// so the controller then asks whether its kubelet lives.
+    ///
     /// For an orphan, the Machine holds only its name, its namespace and `spec.providerID`.
     async fn delete_machine(&self, request: &MachineRequest) -> Result<Deletion>;
 
@@ -56,7 +59,8 @@ pub trait Provider: Send + Sync + 'static {
         Ok(Vec::new())
     }
 
-    /// Whether a Machine's provider ID and a Node's name the same VM. By default their last `/` segments must match.
+    /// Whether a Machine's provider ID and a Node's name the same VM. By default their last `/` segments must match,
+    /// in any letter case. It is not asked about a Node whose ID has another scheme: that Node goes by its name.
     fn same_vm(&self, machine_provider_id: &str, node_provider_id: &str) -> bool {
         mcm_api::same_vm(machine_provider_id, node_provider_id)
     }

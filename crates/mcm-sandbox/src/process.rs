@@ -102,6 +102,11 @@ impl Process {
     pub(crate) async fn restart(&mut self, signal: Signal, within: Duration) -> Result<()> {
         self.signal(signal)?;
         self.wait(within).await?;
+        self.start_again()
+    }
+
+    /// Starts it as it was started, once it has ended.
+    pub(crate) fn start_again(&mut self) -> Result<()> {
         let env: Vec<(&OsStr, &OsStr)> = self.env.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
         *self = Self::spawn(&self.scratch, &self.program, &self.args, &env)?;
         Ok(())

@@ -11,10 +11,11 @@ use crate::{
     terms::API_KEY,
     time::{secs, stamp},
     wire::{Mishap, Side},
-    world::World,
+    world::{Vm, World},
 };
 
 pub(crate) const CLASSES: [&str; 3] = ["v1", "v2", "v3"];
+pub(crate) const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 const HOOKS: [&str; 2] = ["pre-drain.hook.machine.sapcloud.io/backup", "pre-terminate.hook.machine.sapcloud.io/backup"];
 const THEIRS: &str = "example.com/theirs";
 /// Where a damaged Machine's class is noted, for its repair.
@@ -45,6 +46,13 @@ pub(crate) enum Act {
     Lag(Kind, Duration),
     SkipEvents(Kind, usize),
     ExpireWatches,
+    RestoreEtcd,
+    /// The Machines that have joined are made again from a backup, with no status, while the controller is down.
+    RestoreMachines,
+    DeleteUnreadyNodes,
+    DeleteCopies,
+    /// The autoscaler names a Machine that is being deleted, and lowers the replicas.
+    AutoscaleDying,
 }
 
 /// Something that happens to one Machine, its Node or its VM.
@@ -67,11 +75,26 @@ pub(crate) enum Deed {
     Partition(Duration),
     Hang,
     FailUpdate,
+    /// Its Node gets a provider ID as k3s gives them.
+    OtherScheme,
+    /// Its Node can no longer be read.
+    DamageNode,
+    /// The cloud denies its VM for so long.
+    Deny(Duration),
+    /// Its manifest is applied again under another name.
+    Copy,
+    /// Somebody else cordons its Node, and deletes its pods.
+    Drain,
+    /// A pod is bound to its Node.
+    AddPod,
+    /// Its Node gets the taint of an unreachable one, for a moment.
+    StaleTaint,
 }
 
 impl World {
     pub fn perform(&mut self, act: &Act) {
         let now = self.now();
+        self.ledger.replaced_since = None;
         if !matches!(act, Act::To(..)) {
             self.note("act", format_args!("{act:?}"));
         }
@@ -86,10 +109,10 @@ impl World {
             Act::Budget(most) => self.cluster.edit(Kind::Budget, "web", json!({ "spec": { "maxUnavailable": most } })),
             Act::Orphan => drop(self.start_vm(&format!("stray-{}", self.vms.len()))),
             Act::To(place, deed) => {
-                let machines = self.cluster.list(Kind::Machine);
+                let machines: Vec<_> = self.machines().cloned().collect();
                 machines.iter().cycle().nth(place).into_iter().for_each(|machine| self.befall(machine, deed));
             }
-            Act::Outage(length) => self.vms.iter_mut().for_each(|vm| vm.silence = Some((now, now + length))),
+            Act::Outage(length) => self.vms.iter_mut().for_each(|vm| vm.silence(now, now + length)),
             Act::Crash => self.crash(),
             Act::Jinx(mishap) => self.conditions.jinx = Some(mishap),
             Act::Away(side, length) => {
@@ -99,6 +122,17 @@ impl World {
             Act::Lag(kind, lag) => drop(self.conditions.lags.insert(kind, lag)),
             Act::SkipEvents(kind, events) => drop(self.conditions.skips.insert(kind, events)),
             Act::ExpireWatches => self.conditions.compacted = self.cluster.log.len(),
+            Act::RestoreEtcd => {
+                self.cluster.restore();
+                self.cloud_over(Duration::ZERO);
+            }
+            Act::RestoreMachines => self.restore_machines(),
+            Act::DeleteUnreadyNodes => self.delete_all(Kind::Node, |node| !node.is_ready()),
+            Act::DeleteCopies => self.delete_all(Kind::Machine, Object::is_copy),
+            Act::AutoscaleDying => {
+                let dying = self.machines().find(|machine| machine.is_deleting()).cloned();
+                dying.into_iter().for_each(|machine| self.autoscale(&machine));
+            }
         }
         self.cluster.rouse();
     }
@@ -116,7 +150,7 @@ impl World {
             Deed::DeleteNode => drop(self.cluster.delete(Kind::Node, name, None)),
             Deed::Hook(is_set) => self.annotate(name, HOOKS[now.as_secs() as usize % 2], is_set.then_some("")),
             Deed::Preserve => self.annotate(name, annotation::PRESERVE, Some("when-failed")),
-            Deed::Autoscale => self.autoscale(name),
+            Deed::Autoscale => self.autoscale(machine),
             Deed::NoExecute(is_set) => self.taint(name, "example.com/evict", is_set.then_some("NoExecute")),
             Deed::Cordon => self.cordon(name),
             Deed::Decorate => {
@@ -134,9 +168,37 @@ impl World {
                 }
             }
             Deed::Die => self.change_vm(name, |vm| vm.ends_at = Some(now)),
-            Deed::Partition(length) => self.change_vm(name, |vm| vm.silence = Some((now, now + length))),
+            Deed::Partition(length) => self.change_vm(name, |vm| vm.silence(now, now + length)),
             Deed::Hang => self.change_vm(name, |vm| vm.hangs = true),
             Deed::FailUpdate => self.change_vm(name, |vm| vm.fails_update = true),
+            Deed::OtherScheme => {
+                self.cluster.edit(Kind::Node, name, json!({ "spec": { "providerID": format!("k3s://{name}") } }));
+            }
+            Deed::DamageNode => self.cluster.edit(Kind::Node, name, json!({ "status": { "capacity": 5 } })),
+            // Only a kubelet that the controller knows of can contradict the cloud, and only until it accepts a delete.
+            Deed::Deny(length) if machine.phase() == "Running" => {
+                let is_heard = self.cluster.get(Kind::Node, name).is_some_and(Object::is_ready);
+                let can_be_denied = |vm: &Vm| is_heard && vm.silence.is_none() && vm.ends_at.is_none();
+                self.change_vm(name, |vm| {
+                    vm.denied_until = can_be_denied(vm).then_some(now + length).or(vm.denied_until)
+                });
+            }
+            Deed::Copy if machine.phase() == "Running" => {
+                let copy = json!({ "metadata": { "labels": { label::NODE: name } }, "spec": machine["spec"] });
+                self.cluster.create(Kind::Machine, &format!("copy-{name}"), copy);
+            }
+            Deed::Drain => {
+                self.cordon(name);
+                self.delete_all(Kind::Pod, |pod| pod.node() == name);
+            }
+            Deed::AddPod
+                if self.cluster.get(Kind::Node, name).is_some_and(|it| it["spec"]["unschedulable"] != true) =>
+            {
+                let pod = json!({ "spec": { "nodeName": name }, "status": { "phase": "Pending" } });
+                self.cluster.create(Kind::Pod, &format!("extra-{}", self.cluster.log.len()), pod);
+            }
+            Deed::StaleTaint => self.taint(name, UNREACHABLE, Some("NoExecute")),
+            Deed::Deny(_) | Deed::Copy | Deed::AddPod => {}
         }
     }
 
@@ -148,6 +210,10 @@ impl World {
         self.vms.iter_mut().for_each(|vm| vm.hangs = false);
         self.cloud_over(secs(30));
         self.perform(&Act::Pause(false));
+        self.perform(&Act::DeleteCopies);
+        for node in self.cluster.list(Kind::Node).iter().filter(|node| node.is_unreadable()) {
+            self.cluster.edit(Kind::Node, node.name(), json!({ "status": { "capacity": null } }));
+        }
         for machine in self.cluster.list(Kind::Machine) {
             HOOKS.iter().for_each(|hook| self.annotate(machine.name(), hook, None));
             if let Some(class) = machine.annotation(TRUE_CLASS).filter(|_| machine.is_unreadable()) {
@@ -168,6 +234,34 @@ impl World {
         }
     }
 
+    /// The Machines of the pool.
+    pub fn machines(&self) -> impl Iterator<Item = &Object> {
+        self.cluster.all(Kind::Machine).filter(|machine| !machine.is_copy())
+    }
+
+    fn delete_all(&mut self, kind: Kind, is_meant: impl Fn(&Object) -> bool) {
+        for object in self.cluster.list(kind).iter().filter(|object| is_meant(object)) {
+            self.cluster.delete(kind, object.name(), None);
+        }
+    }
+
+    fn restore_machines(&mut self) {
+        self.crash();
+        // A copy that is older than its original would have the better claim.
+        self.cluster
+            .list(Kind::Machine)
+            .iter()
+            .filter(|it| it.is_copy())
+            .for_each(|it| self.cluster.remove(Kind::Machine, it));
+        let has_joined = |it: &&Object| matches!(it.phase(), "Running" | "Unknown") && !it.is_deleting();
+        for machine in self.cluster.list(Kind::Machine).iter().filter(has_joined) {
+            self.cluster.remove(Kind::Machine, machine);
+            let saved = json!({ "metadata": machine["metadata"], "spec": machine["spec"] });
+            let restored = self.cluster.create(Kind::Machine, machine.name(), saved);
+            self.ledger.restored.extend(restored.map(|machine| machine.uid().to_owned()));
+        }
+    }
+
     fn edit_pool(&mut self, spec: Value) {
         self.cluster.edit(Kind::Deployment, "pool", json!({ "spec": spec }));
     }
@@ -183,10 +277,13 @@ impl World {
         self.cluster.edit(Kind::Machine, machine.name(), json!({ "metadata": { "finalizers": finalizers } }));
     }
 
-    fn taint(&mut self, name: &str, key: &str, effect: Option<&str>) {
+    pub fn taint(&mut self, name: &str, key: &str, effect: Option<&str>) {
         let Some(node) = self.cluster.get(Kind::Node, name) else { return };
         let others = node.taints().iter().filter(|taint| taint["key"] != key).cloned();
-        let taints: Vec<_> = others.chain(effect.map(|effect| json!({ "key": key, "effect": effect }))).collect();
+        // Kubernetes dates its own taints, and people do not.
+        let added = (key == UNREACHABLE).then(|| stamp(self.now()));
+        let new = effect.map(|effect| json!({ "key": key, "effect": effect, "timeAdded": added }));
+        let taints: Vec<_> = others.chain(new).collect();
         self.cluster.edit(Kind::Node, name, json!({ "spec": { "taints": taints } }));
     }
 
@@ -197,12 +294,20 @@ impl World {
         }
     }
 
-    fn autoscale(&mut self, name: &str) {
+    fn autoscale(&mut self, machine: &Object) {
+        let name = machine.name();
         let Some(pool) = self.cluster.get(Kind::Deployment, "pool").filter(|pool| pool.replicas() > 0) else { return };
         let (now, earlier) = (stamp(self.now()), pool.annotation(annotation::TRIGGER_DELETION));
         let entries: Vec<_> = earlier.map(String::from).into_iter().chain([format!("{name}~{now}")]).collect();
         let annotations = json!({ annotation::TRIGGER_DELETION: entries.join(","), annotation::SCALER_TIME: now });
         let patch = json!({ "metadata": { "annotations": annotations }, "spec": { "replicas": pool.replicas() - 1 } });
+        let others = || self.machines().filter(|other| other.name() != name);
+        let is_whole = others().all(|it| it.phase() == "Running" && !it.is_deleting() && it.owner() == machine.owner())
+            && others().count() == pool.replicas()
+            && self.cluster.get(Kind::Set, machine.owner()).is_some_and(|set| set.replicas() == pool.replicas());
+        let is_replaced = is_whole && others().any(|other| other.created_at() >= machine.deleted_at());
+        let is_unmarked = machine.annotation(annotation::MARKED_FOR_DELETION).is_none() && earlier.is_none();
+        self.ledger.replaced_since = machine.deleted_at().filter(|_| is_replaced && is_unmarked);
         self.cluster.edit(Kind::Deployment, "pool", patch);
     }
 }

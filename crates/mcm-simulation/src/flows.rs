@@ -37,8 +37,15 @@ fn scene(replicas: usize, strategy: Value, acts: impl IntoIterator<Item = (Act, 
         weather: Weather { cloud_lag: secs(10), cloud_linger: secs(10), ..Weather::default() },
         acts: acts.into_iter().collect(),
         crash: None,
+        downtime: Duration::ZERO,
         sabotage: None,
+        unguarded: None,
     }
+}
+
+/// A pool that is rolled one Machine at a time, and these acts, each with the seconds that follow it.
+pub(crate) fn pool(replicas: usize, acts: &[(Act, u64)]) -> Plan {
+    scene(replicas, rolling(1, 0), acts.iter().map(|(act, pause)| (act.clone(), secs(*pause))))
 }
 
 fn just(act: Act) -> [(Act, Duration); 1] {
@@ -61,9 +68,6 @@ impl Flow {
 impl Sabotage {
     /// A run in which this decision matters, with a sound controller.
     pub fn scene(self) -> Plan {
-        let pool = |replicas, acts: &[(Act, u64)]| {
-            scene(replicas, rolling(1, 0), acts.iter().map(|(act, pause)| (act.clone(), secs(*pause))))
-        };
         match self {
             Self::DoesNotSettle => pool(0, &[(Act::Jinx(Mishap::LostReply), 0), (Act::Scale(1), 0)]),
             Self::QuotesSecrets => pool(0, &[(Act::Jinx(Mishap::Refused), 0), (Act::Scale(1), 0)]),

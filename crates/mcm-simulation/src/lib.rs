@@ -12,6 +12,7 @@ mod act;
 mod check;
 mod cluster;
 mod flows;
+mod hazard;
 mod plan;
 mod run;
 mod sabotage;
@@ -27,6 +28,7 @@ use std::{
 
 pub use check::{Rule, Violation};
 pub use flows::Flow;
+pub use hazard::Hazard;
 pub use plan::{Crash, Plan};
 pub use run::Outcome;
 pub use sabotage::Sabotage;

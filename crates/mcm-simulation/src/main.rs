@@ -7,7 +7,7 @@ use std::{
 };
 
 use clap::{Parser, ValueEnum};
-use mcm_simulation::{Crash, Flow, Outcome, Plan, in_parallel};
+use mcm_simulation::{Crash, Flow, Hazard, Outcome, Plan, in_parallel};
 use parking_lot::Mutex;
 
 /// How many of a trace's last lines a failure shows.
@@ -27,6 +27,13 @@ enum Command {
     },
     /// Print all that happens with one seed
     Seed { seed: u64 },
+    /// Print all that happens in the scene of one hazard
+    Hazard {
+        hazard: Hazard,
+        /// Take the controller's defence out
+        #[arg(long)]
+        unguarded: bool,
+    },
     /// Print all that happens in one flow
     Flow {
         flow: Flow,
@@ -54,6 +61,9 @@ fn main() -> ExitCode {
             run_all("crash points", &crash_points()) & run_all("seeds", &seeds.collect::<Vec<_>>())
         }
         Command::Seed { seed } => show(&Plan::random(seed).replay(), usize::MAX),
+        Command::Hazard { hazard, unguarded } => {
+            show(&if unguarded { hazard.unguarded() } else { hazard.scene() }.replay(), usize::MAX)
+        }
         Command::Flow { flow, before, after } => {
             let crash = before.map(Crash::Before).or(after.map(Crash::After));
             show(&crash.into_iter().fold(flow.plan(), Plan::crashing).replay(), usize::MAX)

@@ -6,7 +6,7 @@ use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 
 use crate::{
-    Sabotage,
+    Hazard, Sabotage,
     act::{Act, CLASSES, Deed},
     cluster::Kind,
     time::secs,
@@ -37,7 +37,10 @@ pub struct Plan {
     /// Each act, and the pause after it.
     pub(crate) acts: Vec<(Act, Duration)>,
     pub(crate) crash: Option<Crash>,
+    /// How long a controller that was killed stays down at least.
+    pub(crate) downtime: Duration,
     pub(crate) sabotage: Option<Sabotage>,
+    pub(crate) unguarded: Option<Hazard>,
 }
 
 pub(crate) fn rolling(surge: usize, unavailable: usize) -> Value {
@@ -67,14 +70,22 @@ impl Plan {
             cloud_latency: secs(dice.pick(&[0, 1, 8])),
             cloud_lag: secs(dice.pick(&[0, 10])),
             cloud_linger: secs(dice.pick(&[0, 5, 60])),
-            has_no_look_up: false,
+            ..Weather::default()
         };
         let number = dice.0.random_range(3..=MOST_ACTS);
-        let acts = (0..number).map(|_| (dice.act(), dice.time(&[secs(1), secs(15), LONGEST_PAUSE]))).collect();
+        let mut acts: Vec<_> =
+            (0..number).map(|_| (dice.act(), dice.time(&[secs(1), secs(15), LONGEST_PAUSE]))).collect();
         let (web_pods, prunes) = (dice.pick(&[0, 2, 3]), dice.0.random());
         // New choices are drawn last, so that a seed keeps the plan with which it found a bug.
         weather.has_no_look_up = dice.0.random_bool(0.2);
-        Self { seed, pool, web_pods, prunes, weather, acts, crash: None, sabotage: None }
+        (weather.hides_leases, weather.detach) = (dice.0.random_bool(0.3), secs(dice.pick(&[0, 0, 25])));
+        for _ in 0..dice.pick(&[0, 1, 2, 4]) {
+            let place = dice.0.random_range(0..=acts.len());
+            let hazard = dice.hazard().into_iter().map(|act| (act, dice.time(&[secs(1), secs(15), secs(60)])));
+            acts.splice(place..place, hazard.collect::<Vec<_>>());
+        }
+        let downtime = secs(dice.pick(&[0, 0, 0, 70]));
+        Self { seed, pool, web_pods, prunes, weather, acts, crash: None, downtime, sabotage: None, unguarded: None }
     }
 
     /// The same run, with one more crash.
@@ -115,6 +126,27 @@ impl Dice {
             54..59 => Act::SkipEvents(kind, self.0.random_range(1..4)),
             59..61 => Act::ExpireWatches,
             _ => Act::To(self.0.random_range(0..6), self.deed()),
+        }
+    }
+
+    /// Something that misleads, and the act that it is dangerous with.
+    fn hazard(&mut self) -> Vec<Act> {
+        let place = self.0.random_range(0..6);
+        let before_deletion = |deed| vec![Act::To(place, deed), Act::To(place, Deed::Delete)];
+        let outage = Act::Outage(self.time(&[secs(60), secs(600)]));
+        match self.0.random_range(0..12) {
+            0 => before_deletion(Deed::OtherScheme),
+            1 => vec![Act::To(place, Deed::DamageNode)],
+            2 => before_deletion(Deed::DamageNode),
+            3 => before_deletion(Deed::Deny(self.time(&[secs(300)]))),
+            4 => vec![Act::To(place, Deed::Copy), Act::DeleteCopies],
+            5 => before_deletion(Deed::Drain),
+            6 => before_deletion(Deed::AddPod),
+            7 => vec![Act::RestoreEtcd],
+            8 => vec![outage, Act::DeleteUnreadyNodes],
+            9 => vec![outage, Act::RestoreMachines],
+            10 => vec![Act::To(place, Deed::StaleTaint)],
+            _ => vec![Act::To(place, Deed::Delete), Act::AutoscaleDying],
         }
     }
 

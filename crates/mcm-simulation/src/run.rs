@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    Plan, Rule, Sabotage, Violation, check,
+    Hazard, Plan, Rule, Sabotage, Violation, check,
     cluster::Kind,
     terms,
     time::{self, secs},
@@ -60,7 +60,7 @@ impl Plan {
                 biased;
                 () = self.direct(&world) => {}
                 () = world::run(&world) => {}
-                () = supervise(&world, self.seed) => {}
+                () = supervise(&world, self) => {}
             }
         };
         let has_panicked = catch_unwind(AssertUnwindSafe(|| runtime.block_on(run))).is_err();
@@ -81,6 +81,7 @@ impl Plan {
         world.trace = is_traced.then(Vec::new);
         world.note("plan", format_args!("{} with {} pods; {:?}", self.pool, self.web_pods, self.weather));
         (world.web_pods, world.sabotage, world.cluster.prunes) = (self.web_pods, self.sabotage, self.prunes);
+        world.unguarded = self.unguarded;
         world.provide_classes();
 
         let cluster = &mut world.cluster;
@@ -150,14 +151,12 @@ async fn come_to_rest(world: &Shared, silence: Duration) -> Option<()> {
 }
 
 /// Starts the controller, and again whenever it is killed.
-async fn supervise(world: &Shared, seed: u64) {
-    let started = Instant::now();
-    let (crashed, sabotage) = {
-        let world = world.lock();
-        (Arc::clone(&world.conditions.crashed), world.sabotage)
-    };
-    let flags = terms::flags();
-    let flags: Vec<_> = flags.iter().map(String::as_str).chain(sabotage.and_then(Sabotage::flag)).collect();
+async fn supervise(world: &Shared, plan: &Plan) {
+    let (started, seed) = (Instant::now(), plan.seed);
+    let crashed = Arc::clone(&world.lock().conditions.crashed);
+    let (flags, wrong_flag) =
+        (terms::flags(), plan.sabotage.and_then(Sabotage::flag).or(plan.unguarded.and_then(Hazard::flag)));
+    let flags: Vec<_> = flags.iter().map(String::as_str).chain(wrong_flag).collect();
     for process in 0.. {
         let wire = Wire::new(world);
         let (control, target) = (wire.client(Side::Control), wire.client(Side::Target));
@@ -168,7 +167,8 @@ async fn supervise(world: &Shared, seed: u64) {
             () = crashed.notified() => {}
             Err(error) = environment.run(&flags) => panic!("{error}"),
         }
-        let pause = world.lock().up_to(secs(15));
+        let pause = plan.downtime + world.lock().up_to(secs(15));
+        world.lock().cloud_over(plan.downtime);
         sleep(pause).await;
     }
 }

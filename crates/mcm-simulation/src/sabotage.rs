@@ -65,7 +65,7 @@ pub(crate) fn hides(world: &World, object: &Object) -> bool {
 
 /// The cluster's answer to the request, as a sabotaged controller would have sent it or taken it.
 pub(crate) fn answer(world: &mut World, request: &Request) -> Answer {
-    let Some(sabotage) = world.sabotage else { return world.cluster.answer(request) };
+    let Some(sabotage) = world.sabotage else { return world.answer(request) };
     let mut request = request.clone();
     let description = request.body.pointer_mut("/status/lastOperation/description");
     match (sabotage, request.verb, description) {
@@ -92,5 +92,5 @@ pub(crate) fn answer(world: &mut World, request: &Request) -> Answer {
         }
         _ => {}
     }
-    world.cluster.answer(&request)
+    world.answer(&request)
 }

@@ -7,6 +7,7 @@ use crate::time::secs;
 pub(crate) const CREATION_TIMEOUT: Duration = secs(300);
 pub(crate) const HEALTH_TIMEOUT: Duration = secs(90);
 pub(crate) const DRAIN_TIMEOUT: Duration = secs(240);
+pub(crate) const DETACH_TIMEOUT: Duration = secs(40);
 pub(crate) const OUTAGE_HOLD: Duration = secs(400);
 pub(crate) const ORPHAN_PERIOD: Duration = secs(120);
 pub(crate) const READY_ORPHAN_HOLD: Duration = secs(400);
@@ -29,7 +30,7 @@ pub(crate) fn flags() -> Vec<String> {
         ("machine-creation-timeout", CREATION_TIMEOUT),
         ("machine-inplace-update-timeout", secs(180)),
         ("machine-preserve-timeout", secs(400)),
-        ("machine-pv-detach-timeout", secs(40)),
+        ("machine-pv-detach-timeout", DETACH_TIMEOUT),
         ("machine-pv-reattach-timeout", secs(30)),
         ("machine-safety-apiserver-statuscheck-period", secs(200)),
     ];

@@ -84,12 +84,12 @@ async fn a_leader_that_was_paused_writes_nothing_when_it_wakes() {
 }
 
 #[tokio::test]
-async fn nothing_is_done_while_upstream_holds_either_lease() {
+async fn controllers_that_were_asked_for_by_name_wait_for_all_of_their_leases() {
     let world = World::new().await;
     let held = json!({ "spec": { "holderIdentity": "upstream", "leaseDurationSeconds": 3600 } });
     world.kube.create("Lease", "machine-controller-manager", held).await;
     world.machine("m", json!({})).await;
-    let controller = world.start(&ELECT);
+    let controller = world.controller(&ELECT).flag("--controllers=*").start().unwrap();
     logs(&controller, "standing by").await;
     stays("the Machine is untouched", async || world.kube.get("Machine", "m").await["status"] == Value::Null).await;
     world.kube.patch("Lease", "machine-controller-manager", json!({ "spec": { "holderIdentity": "" } })).await;

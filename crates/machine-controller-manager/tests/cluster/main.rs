@@ -4,13 +4,16 @@
 
 mod blockers;
 mod deletion;
+mod evidence;
 mod fleet;
 mod install;
 mod leadership;
 mod lifecycle;
 mod modes;
 mod objects;
+mod restore;
 mod safety;
+mod surroundings;
 mod taints;
 mod traffic;
 mod workload;

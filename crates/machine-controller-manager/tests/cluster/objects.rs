@@ -20,11 +20,14 @@ fn resource(kind: &str) -> (ApiResource, bool) {
         "VolumeAttachment" => ("storage.k8s.io", "v1"),
         "Lease" => ("coordination.k8s.io", "v1"),
         _ if kind.contains("Role") => ("rbac.authorization.k8s.io", "v1"),
-        _ if kind.starts_with("Validating") => ("admissionregistration.k8s.io", "v1"),
+        _ if kind.ends_with("WebhookConfiguration") || kind.starts_with("Validating") => {
+            ("admissionregistration.k8s.io", "v1")
+        }
         _ => ("", "v1"),
     };
     let is_global = ["Node", "Namespace", "PersistentVolume", "VolumeAttachment"].contains(&kind)
         || kind.starts_with("Cluster")
+        || kind.ends_with("WebhookConfiguration")
         || kind.starts_with("Validating");
     (ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)), is_global)
 }

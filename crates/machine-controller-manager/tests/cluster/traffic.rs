@@ -106,7 +106,9 @@ async fn a_machine_costs_a_fixed_number_of_requests_and_a_restart_costs_none() {
             let is_expected = ["list ", "watch ", "create selfsubject"].iter().any(|start| request.starts_with(start));
             // The check that the CRDs are served names no resource. The first orphan sweep reads the class's Secret.
             let is_lookup = ["get ", "get secrets"].contains(&request.as_str());
-            (is_expected || is_lookup) && !request.ends_with("pods") && *count <= 3
+            // Permissions are checked in four places.
+            let most = if request == "create selfsubjectrulesreviews" { 4 } else { 3 };
+            (is_expected || is_lookup) && !request.ends_with("pods") && *count <= most
         };
         if counts.iter().all(is_fine) { Ok(()) } else { Err(json!(counts)) }
     })

@@ -70,7 +70,7 @@ impl<K: Kind> Store<K> {
                 || outcome.is_ok() && began.elapsed() > Duration::from_millis(500);
             failures = if has_lasted { 0 } else { failures + 1 };
             let mut pause = Duration::ZERO;
-            last_end = outcome.as_ref().map_or(End::OnTime, |end| *end);
+            last_end = outcome.as_ref().map_or(End::Early, |end| *end);
             match outcome {
                 Ok(End::OnTime | End::Early) => {}
                 Ok(End::Outdated) => {

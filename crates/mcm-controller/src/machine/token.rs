@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use kube::api::{DeleteParams, ObjectMeta, Preconditions};
+use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
 use mcm_api::{Machine, Metadata, keys::annotation::BOOTSTRAP_TOKEN_ID};
 use mcm_core::{
     lifecycle::{Trouble, TroubleKind},
@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use tracing::info;
 
 use crate::{
-    cluster::{Api, Result, Url},
+    cluster::{Api, Error, Result, Url},
     context::Context,
     retry::Policy,
 };
@@ -49,7 +49,7 @@ pub(super) async fn ensure(
     expiry: Timestamp,
 ) -> std::result::Result<String, Trouble> {
     let (target, id) = (&context.seams.target, machine.annotation(BOOTSTRAP_TOKEN_ID).unwrap_or_default());
-    let failed = |error: crate::cluster::Error| {
+    let failed = |error: Error| {
         let trouble = error.trouble();
         Trouble { message: format!("its bootstrap token cannot be made: {}", trouble.message), ..trouble }
     };
@@ -93,8 +93,7 @@ pub(super) async fn ensure(
     })
 }
 
-/// Makes the token last until then, if it would expire sooner. Gardener's role may not change a Secret, so it is deleted
-/// and made again.
+/// Makes the token last until then, if it would expire sooner.
 pub(super) async fn extend(context: &Context, machine: &Machine, id: &str, until: Timestamp) -> Result<()> {
     let (target, name) = (&context.seams.target, secret_name(id));
     let stored: Option<Secret> = target.get(&url(), &name).await?;
@@ -103,25 +102,35 @@ pub(super) async fn extend(context: &Context, machine: &Machine, id: &str, until
     let Some(mut secret) = stored.filter(|stored| belongs_to(stored, machine) && is_too_short(stored)) else {
         return Ok(());
     };
+    secret.data.get_or_insert_default().insert("expiration".into(), ByteString(clock(until).into()));
+    let body = serde_json::to_vec(&secret).map_err(|error| Error::NotSent(error.to_string()))?;
+    match target.send(url().replace(&name, &PostParams::default(), body)).await {
+        // Gardener's role may not change a Secret.
+        Err(error) if error.code() == Some(403) => recreate(context, secret).await?,
+        updated => drop(updated?),
+    }
+    info!(machine = machine.name(), until = clock(until), "bootstrap token extended");
+    Ok(())
+}
+
+/// Deletes the Secret and makes it again. A crash between the two loses it.
+async fn recreate(context: &Context, mut secret: Secret) -> Result<()> {
+    let (target, name) = (&context.seams.target, secret.name().to_owned());
     let ObjectMeta { uid, labels, annotations, .. } = std::mem::take(&mut secret.metadata);
     secret.metadata = ObjectMeta { name: Some(name.clone()), labels, annotations, ..ObjectMeta::default() };
-    secret.data.get_or_insert_default().insert("expiration".into(), ByteString(clock(until).into()));
-
     let params = DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
     let deletion = target.send(url().delete(&name, &params)).await;
     // A delete that failed may have taken effect all the same.
     let mut tries = 1;
     loop {
         match target.create(&url(), &secret).await {
-            Ok(_) => break,
+            Ok(_) => return Ok(()),
             Err(error) if error.code() == Some(409) => return deletion.map(drop),
             Err(error) if tries == TRIES => return Err(error),
             Err(_) => sleep(Policy::REQUEST.delay(tries, &context.seams.dice)).await,
         }
         tries += 1;
     }
-    info!(machine = machine.name(), until = clock(until), "bootstrap token extended");
-    Ok(())
 }
 
 pub(super) async fn remove(context: &Context, machine: &Machine, id: &str, may_be_shared: bool) -> Result<()> {

@@ -17,7 +17,7 @@ use std::{
 
 use clap::Args;
 use connection::Connection;
-use futures::future::{FutureExt, OptionFuture, pending};
+use futures::future::{OptionFuture, TryFutureExt, pending};
 use jiff::Timestamp;
 use leader::Candidate;
 use mcm_provider::Provider;
@@ -41,8 +41,6 @@ use crate::{
 
 /// Gardener gives the pod 5 s to end.
 const RESIGN_DEADLINE: Duration = Duration::from_secs(3);
-/// How long the check of the target cluster may hold up the start.
-const TARGET_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) fn main<A: Args>(provider: impl AsyncFnOnce(A) -> Result<Option<Arc<dyn Provider>>, String>) -> ExitCode {
     let Parsed { flags, own, ignored } = flags::parse::<A>(std::env::args_os()).unwrap_or_else(|error| error.exit());
@@ -84,17 +82,8 @@ async fn run(flags: &Flags, provider: Option<Arc<dyn Provider>>) -> Result<(), S
         Candidate::new(control.clone(), &config.namespace, leases.clone(), needed, identity, flags.election.clone())
     });
     let work = async {
-        preflight::check_control(&config, &leases, &control, &dice).await?;
-        // A target cluster that is gone must not keep Machines from being deleted, so its check may end later.
-        let mut target_check = std::pin::pin!(
-            async {
-                preflight::check_target(&config, &target, &dice).await?;
-                endpoints.is_checked.store(true, Ordering::Relaxed);
-                Ok::<_, String>(())
-            }
-            .fuse()
-        );
-        timeout(TARGET_PATIENCE, &mut target_check).await.unwrap_or(Ok(()))?;
+        let late_check = preflight::check(&config, &leases, &control, &target, &dice).await?;
+        let late_check = late_check.inspect_ok(|()| endpoints.is_checked.store(true, Ordering::Relaxed));
         let (has_all, leads_pools) = watch::channel(candidate.is_none());
         let (elect, elected) = oneshot::channel();
         let election = OptionFuture::from(candidate.as_ref().map(|candidate| candidate.lead(&lease, elect, &has_all)));
@@ -117,7 +106,7 @@ async fn run(flags: &Flags, provider: Option<Arc<dyn Provider>>) -> Result<(), S
             task.join_next().await
         };
         tokio::select! {
-            Err(why) = target_check => Err(why),
+            Err(why) = late_check => Err(why),
             Some(why) = election => Err(format!("{why}; stopping")),
             ended = controllers => Err(format!("the controllers have stopped: {ended:?}")),
         }

@@ -69,7 +69,7 @@ pub(super) fn needs(config: &Config, leases: &[&'static str]) -> Vec<Need> {
         (Target, "persistentvolumes", "get", machine),
         (Target, "replicasets.apps", "get", machine),
         (Target, "statefulsets.apps", "get", machine),
-        (Tokens, "secrets", "create get delete", machine),
+        (Tokens, "secrets", "create get update delete", machine),
         (NodeLeases, LEASES, "get", machine),
     ];
     let needed = table
@@ -94,6 +94,11 @@ pub(super) fn needs(config: &Config, leases: &[&'static str]) -> Vec<Need> {
 }
 
 impl Need {
+    /// Whether there is a way to do without it, as under Gardener's roles.
+    pub fn is_optional(&self) -> bool {
+        matches!((self.place, self.verb), (Place::NodeLeases, _) | (Place::Tokens, "update"))
+    }
+
     /// The group, the resource and the subresource.
     fn parts(&self) -> (&'static str, &'static str, &'static str) {
         let (qualified, subresource) = self.resource.split_once('/').unwrap_or((self.resource, ""));

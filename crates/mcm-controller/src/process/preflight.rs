@@ -1,8 +1,10 @@
 //! Checks before anything starts, so that a wrong installation gives one clear message.
 
+use std::time::Duration;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use mcm_api::{GROUP, VERSION};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::permissions::{self, Need, Place};
@@ -13,13 +15,20 @@ use crate::{
     retry::Policy,
 };
 
-/// Waits for as long as a server cannot be reached. An error is one that only a person can mend.
-pub(super) async fn check_control(
-    config: &Config,
+/// How long the target cluster may hold up the start. One that is gone must not keep Machines from being deleted.
+const TARGET_PATIENCE: Duration = Duration::from_secs(3);
+
+/// An error is one that only a person can mend.
+type Checked<T = ()> = std::result::Result<T, String>;
+
+/// Waits for as long as the control cluster cannot be reached. Gives what is left of the check of the target cluster.
+pub(super) async fn check<'a>(
+    config: &'a Config,
     leases: &[&'static str],
     control: &Api,
-    dice: &Dice,
-) -> std::result::Result<(), String> {
+    target: &'a Api,
+    dice: &'a Dice,
+) -> Checked<impl Future<Output = Checked> + use<'a>> {
     let absent = patiently(control, dice, || absent_crds(control)).await?;
     if !absent.is_empty() {
         let (absent, host) = (absent.join(", "), control.host());
@@ -27,40 +36,44 @@ pub(super) async fn check_control(
             "the control cluster at {host} lacks the CRDs for {absent} ({GROUP}); install them with `kubectl apply -f crds/`, or with the Helm chart"
         ));
     }
-    check_permissions(config, leases, control, &[(Place::Control, Some(&config.namespace))], dice).await
-}
 
-/// As [`check_control`].
-pub(super) async fn check_target(config: &Config, target: &Api, dice: &Dice) -> std::result::Result<(), String> {
+    let needs = permissions::needs(config, leases);
+    let mut missing = missing_in(control, &needs, &[(Place::Control, Some(&config.namespace))], dice).await?;
     let places =
         [(Place::Target, None), (Place::Tokens, Some("kube-system")), (Place::NodeLeases, Some("kube-node-lease"))];
-    check_permissions(config, &[], target, &places, dice).await
+    let mut in_target = Box::pin(async move { missing_in(target, &needs, &places, dice).await });
+    let in_time = timeout(TARGET_PATIENCE, &mut in_target).await.ok().transpose()?;
+    let is_late = in_time.is_none();
+    missing.extend(in_time.into_iter().flatten());
+    report(config, missing)?;
+    Ok(async move { if is_late { report(config, in_target.await?) } else { Ok(()) } })
 }
 
-async fn check_permissions(
-    config: &Config,
-    leases: &[&'static str],
-    api: &Api,
-    places: &[(Place, Option<&str>)],
-    dice: &Dice,
-) -> std::result::Result<(), String> {
-    let needs = permissions::needs(config, leases);
-    let mut missing: Vec<Need> = Vec::new();
+/// Those of `needs` that are not granted in these places, each of which is given with its namespace.
+async fn missing_in(api: &Api, needs: &[Need], places: &[(Place, Option<&str>)], dice: &Dice) -> Checked<Vec<Need>> {
+    let mut missing = Vec::new();
     for &(place, namespace) in places {
         let here = || needs.iter().filter(|need| need.place == place).copied().collect();
         missing.extend(patiently(api, dice, || permissions::missing(api, namespace, here())).await?);
     }
-    // Gardener's roles do not have this one.
-    if let Some(need) = missing.pop_if(|need| need.place == Place::NodeLeases) {
-        let need = need.describe(&config.namespace);
-        info!("without the permission to {need}, a kubelet counts as alive while its Node is Ready");
-    }
-    let list = missing.iter().map(|need| need.describe(&config.namespace)).collect::<Vec<_>>().join("; ");
+    Ok(missing)
+}
+
+fn report(config: &Config, missing: Vec<Need>) -> Checked {
+    let list =
+        |needs: &[Need]| needs.iter().map(|need| need.describe(&config.namespace)).collect::<Vec<_>>().join("; ");
     if missing.iter().any(|need| need.is_essential) {
-        return Err(format!("permissions are missing: {list}. Grant them, as the Helm chart's roles do"));
+        return Err(format!("permissions are missing: {}. Grant them, as the Helm chart's roles do", list(&missing)));
     }
-    if !missing.is_empty() {
-        warn!("permissions are missing: {list}. Work that needs one fails, and says so, until it is granted");
+    let (optional, needed): (Vec<_>, Vec<_>) = missing.into_iter().partition(Need::is_optional);
+    if !needed.is_empty() {
+        warn!(
+            "permissions are missing: {}. Work that needs one fails, and says so, until it is granted",
+            list(&needed)
+        );
+    }
+    if !optional.is_empty() {
+        info!("doing without these optional permissions: {}", list(&optional));
     }
     Ok(())
 }
@@ -82,7 +95,7 @@ async fn patiently<T: Default, F: Future<Output = Result<T>>>(
     api: &Api,
     dice: &Dice,
     ask: impl Fn() -> F,
-) -> std::result::Result<T, String> {
+) -> Checked<T> {
     let mut failures = 0;
     loop {
         match ask().await {

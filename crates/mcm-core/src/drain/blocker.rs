@@ -118,6 +118,7 @@ impl Cause {
                 | Self::BudgetSyncFailed(..)
                 | Self::UnmanagedPods(_)
                 | Self::Forbidden(_)
+                | Self::Unreadable(_)
                 | Self::Webhook { lasting: true, .. }
         )
     }

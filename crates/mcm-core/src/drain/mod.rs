@@ -177,7 +177,7 @@ impl Drain<'_> {
             // A pod that is stuck gives up its slot, or it would hold all the others until the deadline.
             Some(pod) if pod.is_deleting() => self.stuck(pod).is_none(),
             Some(pod) => self.attempts.may_be_stopping(pod),
-            None => true,
+            None => !self.workload.pods.iter().any(|pod| pod.id() == departure.uid && !pod.is_finished),
         };
         self.settings
             .volume_eviction_concurrency
@@ -217,8 +217,9 @@ impl Drain<'_> {
     }
 
     fn is_finding_volumes(&self) -> bool {
-        self.leaving()
-            .any(|pod| self.has_unknown_volumes(pod) && self.attempts.refusal(pod, Verb::FindVolumes).is_none())
+        let is_awaited =
+            |pod: &Pod| self.has_unknown_volumes(pod) && self.attempts.refusal(pod, Verb::FindVolumes).is_none();
+        self.overridden != Some(Override::Force) && self.leaving().any(|pod| is_awaited(pod))
     }
 
     /// What to ask for the pod next, unless it is stopping already.

@@ -409,3 +409,23 @@ proptest! {
         prop_assert_eq!(Rig::new(pods(&order)).progress(70), Rig::new(pods(&[0, 1, 2, 3, 4, 5, 6, 7])).progress(70));
     }
 }
+
+#[test]
+fn a_pod_that_cannot_stop_keeps_no_other_from_its_turn() {
+    let mut rig = Rig::with_volumes(&[("low", 1), ("high", 2)]);
+    rig.node = with(&node(), json!({ "status": { "conditions": [condition("ReadonlyFilesystem", "True", 0)] } }));
+    assert_eq!(rig.step(0), "Evict high");
+    let mut stuck = claiming("high", 2);
+    stuck["metadata"] = stopping(0)["metadata"].take();
+    rig.workload.pods[1] = pod("high", stuck);
+    assert_eq!([rig.step(39), rig.step(40)], ["PodStopping high", "Evict low"]);
+}
+
+#[test]
+fn a_forced_drain_does_not_wait_to_learn_of_volumes() {
+    let mut rig = Rig::with_volumes(&[("db", 0)]);
+    rig.step(0);
+    rig.workload.pods.push(pod("nfs", claiming("nfs", 0)));
+    (rig.attempts, rig.overridden) = (Attempts::default(), Some(Override::Force));
+    assert_eq!(rig.step(1), "Delete db, Delete nfs");
+}

@@ -149,7 +149,7 @@ impl<'a> Census<'a> {
 
     /// When the hold of the pool's outage ends, while there is one.
     pub fn outage_ends(&self) -> Option<Timestamp> {
-        self.live().filter_map(|machine| lifecycle::held_until(machine, self.settings, self.now)).min()
+        lifecycle::held_until(self.live().map(Arc::as_ref), self.settings, self.now)
     }
 
     /// When time alone changes a figure.

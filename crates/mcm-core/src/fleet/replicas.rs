@@ -46,7 +46,7 @@ pub(super) fn deletion_hold(census: &Census, count: &Count) -> Option<String> {
     let held: Vec<_> = victims(census, count).into_iter().filter(|it| held_until(census, it).is_some()).collect();
     let names = some_of(held.iter().map(|machine| machine.name()), 3);
     (!held.is_empty()).then(|| {
-        format!("The pool has an outage, so the autoscaler's removal of {names} waits until {}.", clock(until))
+        format!("The pool has an outage, so the autoscaler's removal of {names} waits until {}. Deleting a Machine yourself does not wait.", clock(until))
     })
 }
 

@@ -163,7 +163,11 @@ fn replica_failure(census: &Census, count: &Count) -> Option<Finding> {
 
 fn frozen(census: &Census, count: &Count) -> Option<Finding> {
     let limit = overshoot::limit(census, count);
-    let message = || format!("No Machine is created: the set reached its limit of {limit}, terminating ones included.");
+    let message = || {
+        format!(
+            "No Machine is created: the set reached its limit of {limit}, with the terminating ones that it has replaced."
+        )
+    };
     overshoot::is_frozen(count).then(|| Finding::holds("OverShootingReplicaCount", message()))
 }
 

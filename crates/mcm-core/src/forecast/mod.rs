@@ -23,7 +23,7 @@ use mcm_api::{
 };
 
 use crate::{
-    drain::{self, Cause, diagnose},
+    drain::{self, Cause, diagnose, with_lost_evictions},
     text::is_true,
     time::after,
     view::{Budget, Name, Node, Pod},
@@ -150,6 +150,7 @@ fn hold_ups<'a>(seen: &Seen<'a>, leaving: impl Iterator<Item = &'a Arc<Pod>>) ->
     let mut under_one_budget = BTreeMap::<Name, Vec<Arc<Pod>>>::new();
     for pod in leaving {
         let cause = match coverages.selecting(pod)[..] {
+            _ if pod.is_finished => None,
             _ if pod.is_deleting() => stuck(pod, seen.now),
             _ if pod.is_inactive => None,
             [] => None,
@@ -166,16 +167,18 @@ fn hold_ups<'a>(seen: &Seen<'a>, leaving: impl Iterator<Item = &'a Arc<Pod>>) ->
 
     let by_pod = held.into_iter().map(|(cause, pods)| {
         let overlapping: Vec<_> = cause.budgets().iter().filter_map(|name| coverages.get(name)).collect();
-        Finding { fix: keep_one(&overlapping, &pods), ..Finding::new(Obstacle::Held(cause), pods) }
+        Finding { fix: keep_one(&overlapping, &pods, seen.now), ..Finding::new(Obstacle::Held(cause), pods) }
     });
-    let by_budget = under_one_budget.iter().filter_map(|(name, pods)| Some(follow(coverages.get(name)?, pods)));
+    let by_budget =
+        under_one_budget.iter().filter_map(|(name, pods)| Some(follow(coverages.get(name)?, pods, seen.now)));
     by_pod.chain(by_budget.flatten()).collect()
 }
 
 /// What one budget does to the leaving pods that it alone selects.
-fn follow(coverage: &Coverage, leaving: &[Arc<Pod>]) -> Vec<Finding> {
+fn follow(coverage: &Coverage, leaving: &[Arc<Pod>], now: Timestamp) -> Vec<Finding> {
     let mut held = BTreeMap::<Cause, Vec<Arc<Pod>>>::new();
     for (cause, pod) in leaving.iter().filter_map(|pod| Some((coverage.diagnose(pod)?, pod))) {
+        let (cause, _) = with_lost_evictions(cause, std::slice::from_ref(&coverage.budget), now);
         held.entry(cause).or_default().push(Arc::clone(pod));
     }
     let ready: Vec<_> = leaving.iter().filter(|pod| pod.is_ready).cloned().collect();
@@ -207,10 +210,10 @@ fn follow(coverage: &Coverage, leaving: &[Arc<Pod>]) -> Vec<Finding> {
 }
 
 /// Of overlapping budgets the widest stays, so that the fewest pods lose their protection.
-fn keep_one(overlapping: &[&Coverage], pods: &[Arc<Pod>]) -> Vec<Change> {
+fn keep_one(overlapping: &[&Coverage], pods: &[Arc<Pod>], now: Timestamp) -> Vec<Change> {
     let Some(kept) = overlapping.iter().rev().max_by_key(|coverage| coverage.population) else { return Vec::new() };
     let others = overlapping.iter().map(|coverage| coverage.name()).filter(|name| *name != kept.name());
-    let own = follow(kept, pods).into_iter().find(|finding| finding.verdict() == Verdict::Stalls);
+    let own = follow(kept, pods, now).into_iter().find(|finding| finding.verdict() == Verdict::Stalls);
     others.map(Change::DeleteBudget).chain(own.into_iter().flat_map(|finding| finding.fix)).collect()
 }
 

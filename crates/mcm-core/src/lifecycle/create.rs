@@ -81,6 +81,9 @@ pub(super) fn next(seen: &Snapshot) -> Next {
         Next::Wait(reason @ Reason::Setback(RetryKey::Provider(_), _), _) if *seen.machine.phase() == Phase::Unset => {
             Next::Become(Phase::CrashLoopBackOff, reason)
         }
+        Next::Wait(Reason::VmMissing | Reason::Setback(RetryKey::Provider(Call::Initialize), _), _) => {
+            health::unless_vm_is_lost(seen, next.wake_by(Wake::earliest([deadline], seen.now)))
+        }
         _ => next.wake_by(Wake::earliest([deadline], seen.now)),
     }
 }

@@ -164,12 +164,16 @@ fn drain(seen: &Snapshot) -> Option<Next> {
     }
     let overridden = overridden(seen);
     if let Some(since) = seen.sight.lost_at() {
-        return (overridden != Some(Override::Force)).then_some(Next::Wait(Reason::Blind(since), Wake::NEVER));
+        // One failed list is no reason to leave the pods unasked.
+        let gives_up_at = (overridden == Some(Override::Force)).then(|| after(since, Override::Force.patience()));
+        return gives_up_at
+            .is_none_or(|time| seen.now < time)
+            .then_some(Next::Wait(Reason::Blind(since), Wake(gives_up_at)));
     }
     if let Some(wait) = seen.await_readable_node().filter(|_| overridden != Some(Override::Force)) {
         return Some(wait);
     }
-    let is_reported_gone = memory.not_found.is_some_and(|(_, last)| Some(last) >= seen.machine.deleted_at());
+    let is_reported_gone = kubelet::is_reported_gone(seen, seen.machine.deleted_at().unwrap_or(seen.now));
     let (vm_is_gone, next_heartbeat) = match is_reported_gone.then(|| kubelet::observe(seen)) {
         Some(Kubelet::Unknown(read @ Next::Do(_))) if seen.is_due(&read) => return Some(read),
         Some(Kubelet::Silent) => (true, Wake::NEVER),

@@ -59,10 +59,10 @@ pub(super) fn join(seen: &Snapshot) -> Next {
         // It was made with no target cluster, so nothing has asked its VM to join one.
         return Next::Wait(Reason::Joining(obstacle), Wake::NEVER);
     }
-    let fail = |reason| seen.reread(&[Source::Machine, Source::Node]).unwrap_or(Next::Become(Phase::Failed, reason));
     let deadline = seen.creation_deadline();
     if seen.now >= deadline {
-        return repair::fail_creation(seen, fail(Reason::NotJoined(obstacle)));
+        let fail = Next::Become(Phase::Failed, Reason::NotJoined(obstacle));
+        return repair::fail_creation(seen, seen.reread(&[Source::Machine, Source::Node]).unwrap_or(fail));
     }
     if let Some(extension) = token::extend(seen) {
         return extension;
@@ -74,15 +74,16 @@ pub(super) fn join(seen: &Snapshot) -> Next {
         }
         Some(Outage::None) | None => Next::Wait(Reason::Joining(obstacle), Wake::at(deadline)),
     };
-    // Before it has a Node, no kubelet can vouch for a VM. So it takes two look-ups to call it gone.
+    unless_vm_is_lost(seen, wait)
+}
+
+/// `wait`, unless the VM of a Machine that has yet to join is gone. No kubelet may be there to vouch for it, so that
+/// takes two look-ups.
+pub(super) fn unless_vm_is_lost(seen: &Snapshot, wait: Next) -> Next {
     let first_look_up = after(seen.machine.phase_since(), VM_SHOWS_AFTER);
-    match seen.memory.not_found {
-        Some((first, _)) => {
-            let second_look_up = first_look_up.max(after(first, VM_SHOWS_AFTER));
-            kubelet::unless_gone(seen, second_look_up, wait, || fail(Reason::VmLost))
-        }
-        None => seen.looking_up(first_look_up, wait),
-    }
+    let Some((first_missed_at, _)) = seen.memory.not_found else { return seen.looking_up(first_look_up, wait) };
+    let fail = || seen.reread(&[Source::Machine, Source::Node]).unwrap_or(Next::Become(Phase::Failed, Reason::VmLost));
+    kubelet::unless_gone(seen, first_look_up.max(after(first_missed_at, VM_SHOWS_AFTER)), wait, fail)
 }
 
 /// The next step in phase Running.

@@ -111,12 +111,15 @@ fn by_node(seen: &Snapshot) -> Kubelet {
     }
 }
 
+/// Whether the provider has said that there is no such VM, lately and no earlier than `since`.
+pub(super) fn is_reported_gone(seen: &Snapshot, since: Timestamp) -> bool {
+    seen.memory.not_found.is_some_and(|(_, last)| last >= since && seen.now < after(last, LOOK_UP_LIFE))
+}
+
 /// `if_gone` when the provider has said since `since` that the VM is gone, and the kubelet is silent too. Else `wait`,
 /// with the look-ups and reads that may yet show both.
 pub(super) fn unless_gone(seen: &Snapshot, since: Timestamp, wait: Next, if_gone: impl FnOnce() -> Next) -> Next {
-    let is_reported_gone =
-        seen.memory.not_found.is_some_and(|(_, last)| last >= since && seen.now < after(last, LOOK_UP_LIFE));
-    if !is_reported_gone || seen.node().is_some_and(Node::is_ready) {
+    if !is_reported_gone(seen, since) || seen.node().is_some_and(Node::is_ready) {
         return seen.looking_up(since, wait);
     }
     match observe(seen) {

@@ -163,6 +163,8 @@ impl Memory {
         // A look-up need not tell whether a set-up has ended. Only the move to Pending does.
         let may_be_initializing = matches!(machine.phase(), Phase::Unset | Phase::CrashLoopBackOff)
             && (machine.annotation(VM_CREATED_FOR) == Some(machine.id())
+                || machine.annotation(CREATE_ATTEMPT) == Some(attempt::ANSWERED)
+                    && machine.has_finalizer(finalizer::MANAGER)
                 || machine.status.last_operation.description.contains(INITIALIZE_MARKER));
         Self {
             create_lost_at: may_be_creating.then_some(now),

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use mcm_api::{
     Labels, Metadata, NodeTemplate,
     keys::{
-        annotation::{LAST_APPLIED_CAPACITY, LAST_APPLIED_TEMPLATE, NOT_MANAGED},
+        annotation::{LAST_APPLIED_CAPACITY, LAST_APPLIED_TEMPLATE, MACHINE_NAMESPACE, NOT_MANAGED},
         finalizer, label,
     },
 };
@@ -46,6 +46,10 @@ pub(super) fn next(seen: &Snapshot, node: &Node) -> Option<Action> {
     if let Some(capacity) = seen.virtual_capacity.filter(|capacity| change.is_empty() && **capacity != applied) {
         let record = serde_json::to_string(capacity).ok().filter(|_| !capacity.is_empty());
         wanted.set_annotation(LAST_APPLIED_CAPACITY, record.as_deref());
+    }
+    // It is not worth a write of its own on each Node that upstream or an earlier release has left.
+    if wanted != *node || node.annotation(MACHINE_NAMESPACE).is_some() {
+        wanted.set_annotation(MACHINE_NAMESPACE, Some(machine.namespace_name()));
     }
     match wanted == *node {
         false => Some(Action::UpdateNode(Box::new(wanted))),

@@ -51,18 +51,36 @@ pub(super) fn timeout_start(machine: &Machine, start: Timestamp) -> Timestamp {
     noted(machine, OUTAGE_ENDED).map_or(start, |ended| start.max(ended))
 }
 
-/// Until when an outage holds the Machine, by its own mark.
-pub(crate) fn held_until(machine: &Machine, settings: &Settings, now: Timestamp) -> Option<Timestamp> {
-    let since = noted(machine, OUTAGE_SINCE).filter(|_| is_affected(machine))?;
+/// The Machines that the pool's outage affects, if it has one.
+fn affected<'a>(pool: impl Iterator<Item = &'a Machine>, settings: &Settings) -> Option<Vec<&'a Machine>> {
+    // An outage does not end because the autoscaler adds Machines that cannot join either.
+    let is_new = |member: &Machine| is_joining(member) && !is_affected(member);
+    let mut members: Vec<_> = pool.filter(|member| !member.is_deleting() && !is_new(member)).collect();
+    let all = members.len();
+    members.retain(|member| is_affected(member));
+    settings.outage.is_met(members.len(), all).then_some(members)
+}
+
+fn earliest_mark(affected: &[&Machine]) -> Option<Timestamp> {
+    affected.iter().filter_map(|member| noted(member, OUTAGE_SINCE)).min()
+}
+
+/// Until when an outage holds the pool, for a controller that does not write the marks. They may yet have to be written,
+/// or never be, where upstream controls the Machines.
+pub(crate) fn held_until<'a>(
+    pool: impl Iterator<Item = &'a Machine>,
+    settings: &Settings,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let affected = affected(pool, settings)?;
+    let since = earliest_mark(&affected).or(affected.iter().map(|member| member.phase_since()).max())?;
     Some(after(since, settings.outage_hold)).filter(|until| now < *until)
 }
 
 /// When the pool's outage began, if it has one.
 pub(super) fn began(seen: &Snapshot, pool: &Pool) -> Option<Timestamp> {
-    let affected = || pool.machines.iter().filter(|member| is_affected(member));
-    let all = pool.machines.iter().filter(|member| !member.is_deleting()).count();
-    let earliest_mark = || affected().filter_map(|member| noted(member, OUTAGE_SINCE)).min();
-    seen.settings.outage.is_met(affected().count(), all).then(|| earliest_mark().unwrap_or(whole(seen.now)))
+    let affected = affected(pool.machines.iter().map(AsRef::as_ref), seen.settings)?;
+    Some(earliest_mark(&affected).unwrap_or(whole(seen.now)))
 }
 
 /// How an outage bears on one Machine.

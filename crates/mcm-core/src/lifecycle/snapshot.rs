@@ -96,7 +96,13 @@ pub struct Snapshot<'a> {
 
 /// The name of the Machine's Node, as far as it is known.
 pub fn node_name<'a>(machine: &'a Machine, memory: &'a Memory) -> Option<&'a str> {
-    machine.node_name().or(memory.vm().map(|vm| vm.node_name.as_str()))
+    let from_provider = memory.vm().map(|vm| vm.node_name.as_str());
+    // Until the VM is written down, the label may have come with a copied manifest.
+    if machine.provider_id().is_some() {
+        machine.node_name().or(from_provider)
+    } else {
+        from_provider.or(machine.node_name())
+    }
 }
 
 impl<'a> Snapshot<'a> {
@@ -136,6 +142,7 @@ impl<'a> Snapshot<'a> {
         let never_had_vm = machine.annotation(CREATE_ATTEMPT).is_some() || *machine.phase() == Phase::Unset;
         match own_id {
             None if never_had_vm => machine.is_deleting() && node.name() == machine.name(),
+            _ if ownership::has_lost_node(machine, self.namesakes, node, self.same_vm) => false,
             _ => ownership::is_node_of(node, own_id, self.same_vm),
         }
     }

@@ -126,6 +126,28 @@ impl ControlPlane {
         self.restart(1, Signal::Term).await
     }
 
+    /// Takes a backup of etcd, for [`restore_etcd`](Self::restore_etcd). The API server restarts.
+    pub async fn back_up_etcd(&mut self) -> Result<()> {
+        self.copy_etcd("etcd", "etcd-backup").await
+    }
+
+    /// Puts that backup in place. What was written since is lost, and versions go backwards.
+    pub async fn restore_etcd(&mut self) -> Result<()> {
+        self.copy_etcd("etcd-backup", "etcd").await
+    }
+
+    async fn copy_etcd(&mut self, from: &str, to: &str) -> Result<()> {
+        for (process, signal) in self.processes.iter().zip([Signal::Kill, Signal::Term]) {
+            process.signal(signal)?;
+            process.wait(TOOL_TIMEOUT).await?;
+        }
+        let [from, to] = [from, to].map(|folder| self.server.scratch.path(folder));
+        self.run("rm", ["-rf".as_ref(), to.as_os_str()]).await?;
+        self.run("cp", ["-R".as_ref(), from.as_os_str(), to.as_os_str()]).await?;
+        self.processes[..2].iter_mut().rev().try_for_each(Process::start_again)?;
+        builder::wait_until_ready(self, &self.client()?).await
+    }
+
     async fn restart(&mut self, process: usize, signal: Signal) -> Result<()> {
         self.processes[process].restart(signal, TOOL_TIMEOUT).await?;
         builder::wait_until_ready(self, &self.client()?).await

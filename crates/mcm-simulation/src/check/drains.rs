@@ -8,8 +8,9 @@ use mcm_api::keys::{
 
 use super::{MOMENT, Rule, Verdict, require};
 use crate::{
+    act::UNREACHABLE,
     cluster::{Change, Kind, Object, Request, Verb},
-    terms::{DEAD_AFTER, DRAIN_TIMEOUT},
+    terms::{DEAD_AFTER, DETACH_TIMEOUT, DRAIN_TIMEOUT},
     time::{self, Time},
     world::{Vm, World},
 };
@@ -25,13 +26,16 @@ pub(super) fn change(world: &World, request: &Request, change: &Change) -> Verdi
     if kind != Kind::Pod || object["metadata"]["deletionGracePeriodSeconds"] == 0 {
         let is_fenced = world.running_vm(node).is_none();
         require(is_fenced, Rule::Fence, format_args!("{kind:?} {name} is freed while VM {node} runs"))?;
-        let is_bare = [Kind::Pod, Kind::Attachment].into_iter().all(|kind| settled_on(world, kind, node).is_none());
+        let is_bare =
+            [Kind::Pod, Kind::Attachment].into_iter().all(|kind| settled_on(world, kind, node).next().is_none());
         let is_orderly = kind != Kind::Node || is_bare || world.is_murky();
         return require(is_orderly, Rule::Fence, format_args!("Node {name} goes, and leaves pods or volumes behind"));
     }
     let names_uid = request.delete_options()["preconditions"]["uid"] == object.uid();
     require(names_uid, Rule::Budgets, format_args!("pod {name} is removed by its name alone"))?;
-    let is_tainted = world.was(Kind::Node, node, |node| node.taints().iter().any(|it| it["effect"] == "NoExecute"));
+    let is_tainted = world.was(Kind::Node, node, |node| {
+        node.taints().iter().any(|it| it["effect"] == "NoExecute" && (it["key"] != UNREACHABLE || !node.is_ready()))
+    });
     if request.verb == Verb::Evict {
         return require(
             is_drained(world, node) || world.is_murky(),
@@ -60,10 +64,9 @@ fn is_drained(world: &World, name: &str) -> bool {
     world.was(Kind::Machine, name, asks) || world.was(Kind::Node, name, is_updating)
 }
 
-/// A pod or VolumeAttachment that has been on the node for more than a moment.
-fn settled_on<'a>(world: &'a World, kind: Kind, node: &str) -> Option<&'a Object> {
-    let is_settled = |it: &Object| time::parse(&it["metadata"]["creationTimestamp"]) < world.now().checked_sub(MOMENT);
-    world.cluster.all(kind).find(|it| it.node() == node && is_settled(it))
+/// The pods or VolumeAttachments that have been on the node for more than a moment.
+fn settled_on<'a>(world: &'a World, kind: Kind, node: &'a str) -> impl Iterator<Item = &'a Object> {
+    world.cluster.all(kind).filter(move |it| it.node() == node && it.created_at() < world.now().checked_sub(MOMENT))
 }
 
 /// Whether the drain of a deleted Machine may end, and its VM go.
@@ -74,12 +77,37 @@ pub(super) fn ended(world: &World, machine: &Object, vm: &Vm) -> Verdict {
     });
     require(is_free, Rule::Budgets, format_args!("the VM of {name} goes in spite of a hook"))?;
 
-    if world.cluster.get(Kind::Node, name).is_some_and(|node| node["spec"]["providerID"] != *vm.id) {
+    if world.cluster.get(Kind::Node, name).is_some_and(|node| !vm.runs(node)) {
         return Ok(());
     }
-    let left = settled_on(world, Kind::Pod, name);
-    left.filter(|_| !is_overridden(world, name)).map_or(Ok(()), |pod| {
-        require(false, Rule::Budgets, format_args!("the VM of {name} goes with pod {} still on it", pod.name()))
+    let is_overridden = is_overridden(world, name);
+    let is_ill = world.cluster.get(Kind::Node, name).is_none() || world.was(Kind::Node, name, |node| !node.is_ready());
+    let cannot_stop = |pod: &Object| is_ill && pod.deleted_at().is_some_and(|grace_ends| grace_ends <= world.now());
+    let pods = || settled_on(world, Kind::Pod, name);
+    let left = pods().find(|pod| !is_overridden && !cannot_stop(pod)).map(Object::name);
+    require(left.is_none(), Rule::Budgets, format_args!("the VM of {name} goes with pod {left:?} still on it"))?;
+
+    // A request may be refused or lost, or the cluster be out of sight.
+    let has_failed_to_ask = world.conditions.has_had_mishaps || !world.conditions.absences.is_empty();
+    let unasked =
+        pods().find(|pod| !pod.is_deleting() && !is_dead(world, name) && !has_failed_to_ask).map(Object::name);
+    require(
+        unasked.is_none(),
+        Rule::Budgets,
+        format_args!("the VM of {name} goes, and pod {unasked:?} was not asked to stop"),
+    )?;
+
+    let may_yet_detach =
+        world.detaching_since.is_some_and(|since| world.now() + time::secs(5) < since + DETACH_TIMEOUT);
+    let is_detaching = may_yet_detach && settled_on(world, Kind::Attachment, name).next().is_some();
+    let is_excused = is_overridden || is_ill || world.is_murky();
+    require(!is_detaching || is_excused, Rule::Budgets, format_args!("the VM of {name} goes while its disk detaches"))
+}
+
+fn is_dead(world: &World, name: &str) -> bool {
+    world.was(Kind::Node, name, |node| {
+        let unready_since = time::parse(&node.condition("Ready")["lastTransitionTime"]).or(node.created_at());
+        !node.is_ready() && unready_since.is_some_and(|since| world.now() >= since + DEAD_AFTER)
     })
 }
 
@@ -92,10 +120,6 @@ pub(super) fn is_overridden(world: &World, name: &str) -> bool {
         machine.is_deleting() && machine.label(FORCE_DELETION).is_some()
             || has_passed(machine.deleted_at().or(failed_at), DRAIN_TIMEOUT)
     };
-    let by_node = |node: &Object| {
-        let unready_since = since(node, "Ready").or(time::parse(&node["metadata"]["creationTimestamp"]));
-        !node.is_ready() && has_passed(unready_since, DEAD_AFTER)
-            || is_updating(node) && has_passed(since(node, IN_PLACE_UPDATE), DRAIN_TIMEOUT)
-    };
-    world.was(Kind::Machine, name, by_machine) || world.was(Kind::Node, name, by_node)
+    let by_node = |node: &Object| is_updating(node) && has_passed(since(node, IN_PLACE_UPDATE), DRAIN_TIMEOUT);
+    world.was(Kind::Machine, name, by_machine) || world.was(Kind::Node, name, by_node) || is_dead(world, name)
 }

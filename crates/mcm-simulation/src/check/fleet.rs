@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use mcm_api::keys::annotation::{MARKED_FOR_DELETION, TRIGGER_DELETION};
 
-use super::{MOMENT, Rule, Verdict, require};
+use super::{MOMENT, Rule, Verdict, machines, require};
 use crate::{
     cluster::{Change, Kind, Object, Request, Verb, count},
     time::secs,
@@ -31,8 +31,8 @@ fn leeway(deployment: &Object, field: &str) -> usize {
 
 fn created(world: &World, machine: &Object) -> Verdict {
     let (name, set) = (machine.name(), machine.owner());
-    let total = world.cluster.all(Kind::Machine).count();
-    if world.cluster.all(Kind::Machine).any(|other| other.owner() != set) {
+    let total = world.machines().count();
+    if world.machines().any(|other| other.owner() != set) {
         let most =
             world.cluster.lately(Kind::Deployment, MOMENT).map(|it| it.replicas() + leeway(it, "maxSurge")).max();
         require(Some(total) <= most, Rule::Bounds, format_args!("{name} makes {total} Machines in a rollout"))?;
@@ -57,9 +57,17 @@ fn deleted(world: &World, machine: &Object) -> Verdict {
         Rule::Isolation,
         format_args!("{name} cannot be read, and is deleted"),
     )?;
-    if is_cascade || is_named || machine.phase() == "Failed" || world.was(Kind::Node, name, Object::is_deleting) {
+    if is_cascade || machine.phase() == "Failed" {
         return Ok(());
     }
+    if is_named || world.was(Kind::Node, name, Object::is_deleting) {
+        // A rollout or a scale-down may have chosen it too, and those a user asked for.
+        let is_surplus = !is_named && world.was(Kind::Set, set, |it| members(world, set).count() >= it.replicas());
+        return if is_surplus { Ok(()) } else { machines::spared_by_outage(world, machine, "is deleted") };
+    }
+    let is_in_its_place = world.ledger.replaced_since.is_some_and(|since| machine.created_at() < Some(since));
+    let is_excused = world.is_murky();
+    require(!is_in_its_place || is_excused, Rule::FreshData, format_args!("{name} goes in place of a dying Machine"))?;
 
     // Machines that others took away within the last moment still count, since the controller could not know.
     let lately = |holds: &dyn Fn(&Object) -> bool| {

@@ -8,7 +8,7 @@ use super::{MOMENT, Rule, Verdict, require};
 use crate::{
     cluster::{Change, Kind, Object, Request, Verb},
     terms::{CREATION_TIMEOUT, HEALTH_TIMEOUT, OUTAGE_HOLD},
-    time::{self, secs},
+    time::secs,
     world::World,
 };
 
@@ -22,7 +22,7 @@ pub(super) fn remember(world: &mut World, request: &Request, change: &Change) {
     if request.verb == Verb::Delete {
         world.ledger.deleted.insert(change.new.name().into());
     }
-    let ill = live(world).filter(|machine| machine.phase() == "Unknown" || machine.is_unreadable()).count();
+    let ill = live(world).filter(|machine| is_ill(world, machine) || machine.is_unreadable()).count();
     let is_marked = live(world).any(|machine| machine.annotation(OUTAGE_SINCE).is_some());
     let now = world.now();
     match ill {
@@ -33,7 +33,15 @@ pub(super) fn remember(world: &mut World, request: &Request, change: &Change) {
 }
 
 fn live(world: &World) -> impl Iterator<Item = &Object> {
-    world.cluster.all(Kind::Machine).filter(|machine| !machine.is_deleting())
+    world.machines().filter(|machine| !machine.is_deleting())
+}
+
+fn is_restored(world: &World, machine: &Object) -> bool {
+    matches!(machine.phase(), "" | "Pending" | "CrashLoopBackOff") && world.ledger.restored.contains(machine.uid())
+}
+
+fn is_ill(world: &World, machine: &Object) -> bool {
+    machine.phase() == "Unknown" || is_restored(world, machine)
 }
 
 pub(super) fn change(world: &World, _: &Request, change: &Change) -> Verdict {
@@ -46,9 +54,10 @@ pub(super) fn change(world: &World, _: &Request, change: &Change) -> Verdict {
         }
         (Kind::Machine, "" | "Pending" | "CrashLoopBackOff", "Running") => token_is_gone(world, name),
         (Kind::Machine, "" | "Pending" | "CrashLoopBackOff", "Failed") => {
-            let is_due = time::parse(&old["metadata"]["creationTimestamp"])
-                .is_some_and(|at| at + CREATION_TIMEOUT <= world.now());
-            require(is_due, Rule::FreshData, format_args!("{name} fails before its creation timeout"))
+            let is_due = old.created_at().is_some_and(|at| at + CREATION_TIMEOUT <= world.now());
+            let has_lost_vm = old["spec"]["providerID"].is_string() && world.running_vm(name).is_none();
+            require(is_due || has_lost_vm, Rule::FreshData, format_args!("{name} fails before its creation timeout"))?;
+            spared_by_outage(world, old, "fails to join")
         }
         (Kind::Machine, before, "Failed") if before != "Failed" => given_up(world, old),
         (Kind::Secret, ..) if change.is_removal && name == "boot" => {
@@ -77,16 +86,21 @@ fn given_up(world: &World, machine: &Object) -> Verdict {
     let (name, since, now) = (machine.name(), machine.phase_since(), world.now());
     let is_ill = match machine.phase() {
         "Unknown" => {
-            world.cluster.get(Kind::Node, name).is_none() || world.was(Kind::Node, name, |node| !node.is_ready())
+            world.cluster.get(Kind::Node, name).is_none()
+                || world.was(Kind::Node, name, |node| !node.is_ready() || node.is_deleting())
         }
         phase => phase == "InPlaceUpdateFailed",
     };
     require(is_ill, Rule::FreshData, format_args!("{name} fails, and its Node is Ready"))?;
+    // Timeouts, turns and holds protect a VM.
+    if world.running_vm(name).is_none() {
+        return Ok(());
+    }
     let is_unseen = |second: &u64| {
         world.conditions.absences.iter().any(|(_, from, until)| (*from..*until).contains(&secs(*second)))
     };
     let seen = secs((since.as_secs()..now.as_secs()).filter(|second| !is_unseen(second)).count() as u64);
-    let is_due = seen + SLACK >= HEALTH_TIMEOUT || world.running_vm(name).is_none();
+    let is_due = seen + SLACK >= HEALTH_TIMEOUT;
     require(is_due, Rule::FreshData, format_args!("{name} fails after being seen unhealthy for {seen:?}"))?;
 
     // A repair lasts until its Machine is gone.
@@ -111,12 +125,20 @@ fn given_up(world: &World, machine: &Object) -> Verdict {
     let other = others.filter(is_in_repair).find(was_given_up).map(Object::name);
     require(other.is_none(), Rule::Outage, format_args!("{name} fails during the repair of {}", other.unwrap_or("")))?;
 
-    // Siblings that turned Unknown or left within the last moment may have done so after the controller looked.
-    let is_long_unknown = |it: &&Object| it.phase() == "Unknown" && it.phase_since() + MOMENT < now;
-    let affected = usize::from(machine.phase() == "Unknown") + live(world).filter(is_long_unknown).count();
-    let all: BTreeSet<_> =
-        world.cluster.lately(Kind::Machine, MOMENT).filter(|it| !it.is_deleting()).map(Object::name).collect();
+    spared_by_outage(world, machine, "fails")
+}
+
+/// Whether the pool has no outage that holds the Machine, which is as it was before `what` happened to it.
+pub(super) fn spared_by_outage(world: &World, machine: &Object, what: &str) -> Verdict {
+    let (name, now) = (machine.name(), world.now());
+    // Siblings that turned ill or left within the last moment may have done so after the controller looked.
+    let is_long_ill = |it: &&Object| {
+        is_ill(world, it) && it.name() != name && it.phase_since().max(it.created_at().unwrap_or(now)) + MOMENT < now
+    };
+    let affected = usize::from(is_ill(world, machine)) + live(world).filter(is_long_ill).count();
+    let all = world.cluster.lately(Kind::Machine, MOMENT).filter(|it| !it.is_deleting() && !it.is_copy());
+    let all: BTreeSet<_> = all.map(Object::name).collect();
     let is_held = world.ledger.outage_since.is_some_and(|began| now + SLACK < began + OUTAGE_HOLD);
-    let is_outage = affected >= 3 && affected * 2 > all.len() && is_held;
-    require(!is_outage, Rule::Outage, format_args!("{name} fails while {affected} of {} are Unknown", all.len()))
+    let is_outage = affected >= 3 && affected * 2 > all.len() && is_held && world.running_vm(name).is_some();
+    require(!is_outage, Rule::Outage, format_args!("{name} {what} while {affected} of {} are ill", all.len()))
 }

@@ -36,6 +36,12 @@ pub(super) fn change(world: &World, request: &Request, change: &Change) -> Verdi
     let has_secret = said.contains(API_KEY) || world.ledger.tokens.iter().any(|token| said.contains(token));
     require(!has_secret, Rule::Candour, format_args!("{kind:?} {name} shows a secret"))?;
     let Some(old) = change.old.as_ref().filter(|_| request.verb == Verb::Patch) else { return Ok(()) };
+    let was_unreadable = kind == Kind::Node && !world.was(kind, name, |node| !node.is_unreadable());
+    require(
+        !was_unreadable || world.is_murky(),
+        Rule::Isolation,
+        format_args!("Node {name} cannot be read, and is written"),
+    )?;
     let (before, after) = (foreign_parts(old), foreign_parts(new));
     require(before == after, Rule::Ownership, format_args!("{kind:?} {name} had {before:?}, and has {after:?}"))?;
     let is_lifted = kind == Kind::Node && world.ledger.cordons.contains(name) && new["spec"]["unschedulable"] != true;
@@ -62,7 +68,7 @@ fn tells_its_wait(world: &World, machine: &Object) -> Verdict {
         return Ok(());
     }
 
-    let node = world.cluster.get(Kind::Node, name).filter(|node| !node.is_ready());
+    let node = world.cluster.get(Kind::Node, name).filter(|node| !node.is_ready() && !node.is_unreadable());
     let is_ill = is_old(node.and_then(|node| time::parse(&node.condition("Ready")["lastTransitionTime"])));
     require(
         !is_ill || machine.phase() != "Running",
@@ -76,7 +82,9 @@ fn tells_its_wait(world: &World, machine: &Object) -> Verdict {
     let is_blocked = is_old(machine.deleted_at())
         && description.ends_with("Initiate node drain")
         && world.cluster.all(Kind::Pod).any(is_held);
-    let says_why = |machine: &Object| ["default/web", "hook"].iter().any(|word| machine.description().contains(word));
+    let says_why = |machine: &Object| {
+        ["default/web", "hook", "cannot be read"].iter().any(|word| machine.description().contains(word))
+    };
     let names_it = world.was(Kind::Machine, name, says_why) || drains::is_overridden(world, name);
     require(!is_blocked || names_it, Rule::Candour, format_args!("a budget holds {name}, which says: {description}"))
 }

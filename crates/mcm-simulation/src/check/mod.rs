@@ -85,6 +85,10 @@ pub(crate) struct Ledger {
     pub steps_at_last_write: usize,
     /// The Nodes that a user has cordoned.
     pub cordons: BTreeSet<String>,
+    /// The Machines, by UID, that were restored from a backup.
+    pub restored: BTreeSet<String>,
+    /// If the last act named a Machine that had been replaced: when that one was deleted.
+    pub replaced_since: Option<Time>,
     /// Since when the pool has had an outage, and not fully recovered.
     outage_since: Option<Time>,
     /// The secret half of every bootstrap token.

@@ -17,7 +17,10 @@ use tokio::{sync::Notify, time::Instant};
 
 use crate::time::{Time, secs, stamp};
 
-/// One write that took effect. Its version is its place in the log, from 1.
+/// How far versions go back when etcd is restored: further than a run ever catches up.
+const SETBACK: usize = 100_000;
+
+/// One write that took effect.
 #[derive(Clone, Debug)]
 pub(crate) struct Change {
     pub at: Time,
@@ -34,6 +37,12 @@ pub(crate) struct Cluster {
     pub log: Vec<Change>,
     /// Whether the CRDs are upstream's, which drop our extra status fields.
     pub prunes: bool,
+    /// A version is this, plus the length of the log.
+    version_base: usize,
+    /// The length of the log when etcd was last restored.
+    pub restored_at: Option<usize>,
+    /// Its length when every object had its new version.
+    pub whole_from: usize,
     watchers: BTreeMap<Kind, Arc<Notify>>,
     /// Told of a change to any kind.
     pub stirred: Arc<Notify>,
@@ -42,7 +51,17 @@ pub(crate) struct Cluster {
 impl Cluster {
     pub fn new() -> Self {
         let (objects, log, watchers, stirred) = Default::default();
-        Self { started: Instant::now(), objects, log, prunes: false, watchers, stirred }
+        Self {
+            started: Instant::now(),
+            objects,
+            log,
+            prunes: false,
+            version_base: 100 * SETBACK,
+            restored_at: None,
+            whole_from: 0,
+            watchers,
+            stirred,
+        }
     }
 
     pub fn now(&self) -> Time {
@@ -66,6 +85,44 @@ impl Cluster {
         let since = self.now().saturating_sub(window);
         let changes = self.log.iter().rev().take_while(move |change| change.at >= since);
         self.all(kind).chain(changes.filter(move |change| change.kind == kind).filter_map(|it| it.old.as_ref()))
+    }
+
+    /// The objects of this kind as they were when the log had this length.
+    pub fn as_of(&self, kind: Kind, length: usize) -> Vec<Object> {
+        let mut objects = self.objects.get(&kind).cloned().unwrap_or_default();
+        for change in self.log.iter().skip(length).rev().filter(|change| change.kind == kind) {
+            match &change.old {
+                Some(old) => objects.insert(old.name().to_owned(), old.clone()),
+                None => objects.remove(change.new.name()),
+            };
+        }
+        objects.into_values().collect()
+    }
+
+    /// The version at which the log has this length.
+    pub fn version(&self, length: usize) -> String {
+        (self.version_base + length).to_string()
+    }
+
+    /// The reverse. A version from before a restore lies in the future.
+    pub fn length_at(&self, version: &str) -> usize {
+        version.parse().unwrap_or(0_usize).saturating_sub(self.version_base)
+    }
+
+    /// Gives every object a far lower version, as a restore from a snapshot that lost nothing would.
+    pub fn restore(&mut self) {
+        (self.version_base, self.restored_at) = (self.version_base - SETBACK, Some(self.log.len()));
+        for (kind, objects) in self.objects.clone() {
+            objects
+                .into_values()
+                .for_each(|object| drop(self.commit(kind, Some(object.clone()), object.json(), false)));
+        }
+        self.whole_from = self.log.len();
+    }
+
+    /// Removes an object, whatever holds it.
+    pub fn remove(&mut self, kind: Kind, object: &Object) {
+        self.commit(kind, Some(object.clone()), object.json(), true);
     }
 
     pub fn changed(&mut self, kind: Kind) -> Arc<Notify> {
@@ -147,7 +204,7 @@ impl Cluster {
     }
 
     fn commit(&mut self, kind: Kind, old: Option<Object>, mut new: Value, is_removal: bool) -> Object {
-        new["metadata"]["resourceVersion"] = json!((self.log.len() + 1).to_string());
+        new["metadata"]["resourceVersion"] = json!(self.version(self.log.len() + 1));
         let new = Object::from(new);
         let objects = self.objects.entry(kind).or_default();
         match is_removal {

@@ -20,6 +20,7 @@ pub(crate) enum Kind {
     Attachment,
     Claim,
     Volume,
+    Lease,
     Other,
 }
 
@@ -38,6 +39,7 @@ impl Kind {
             "volumeattachments" => Self::Attachment,
             "persistentvolumeclaims" => Self::Claim,
             "persistentvolumes" => Self::Volume,
+            "leases" => Self::Lease,
             _ => Self::Other,
         }
     }
@@ -105,9 +107,14 @@ impl Object {
         self.finalizers().iter().any(|finalizer| finalizer == name)
     }
 
-    /// Of a Machine: whether it was damaged, so that the controller cannot parse it.
+    /// Of a Machine or a Node: whether it was damaged, so that the controller cannot parse it.
     pub fn is_unreadable(&self) -> bool {
-        self["spec"]["class"].is_number()
+        self["spec"]["class"].is_number() || self["status"]["capacity"].is_number()
+    }
+
+    /// Of a Machine: whether it was made from the manifest of another, and so is in no pool.
+    pub fn is_copy(&self) -> bool {
+        self.name().starts_with("copy-")
     }
 
     /// The name of its first owner.
@@ -117,6 +124,10 @@ impl Object {
 
     pub fn is_deleting(&self) -> bool {
         !self["metadata"]["deletionTimestamp"].is_null()
+    }
+
+    pub fn created_at(&self) -> Option<Time> {
+        time::parse(&self["metadata"]["creationTimestamp"])
     }
 
     pub fn deleted_at(&self) -> Option<Time> {

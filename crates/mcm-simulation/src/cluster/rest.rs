@@ -21,7 +21,7 @@ impl Cluster {
     pub fn answer(&mut self, request: &Request) -> Answer {
         let stored = self.get(request.kind, &request.name).cloned();
         match (request.verb, stored) {
-            (Verb::List | Verb::Watch, _) => self.answer_list(request),
+            (Verb::List | Verb::Watch, _) => self.answer_list(request, self.log.len()),
             (Verb::Create, _) => self.answer_create(request),
             (_, None) => failure(404, "NotFound", &format!("{:?} not found", request.name)),
             (Verb::Get, Some(stored)) => (200, stored.to_string()),
@@ -31,9 +31,12 @@ impl Cluster {
         }
     }
 
-    fn answer_list(&self, request: &Request) -> Answer {
-        let mut body = format!(r#"{{"metadata":{{"resourceVersion":"{}"}},"items":["#, self.log.len());
-        for (index, object) in self.all(request.kind).filter(|object| request.covers(object)).enumerate() {
+    /// The list as it was when the log had this length.
+    pub fn answer_list(&self, request: &Request, length: usize) -> Answer {
+        let mut body = format!(r#"{{"metadata":{{"resourceVersion":"{}"}},"items":["#, self.version(length));
+        for (index, object) in
+            self.as_of(request.kind, length).iter().filter(|object| request.covers(object)).enumerate()
+        {
             let _ = write!(body, "{}{}", if index > 0 { "," } else { "" }, **object);
         }
         (200, body + "]}")

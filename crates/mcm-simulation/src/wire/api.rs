@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use super::{Mishap, Side, Wire, watch};
 use crate::{
     check,
-    cluster::{Answer, Request, Verb, failure},
-    sabotage,
+    cluster::{Answer, Kind, Request, Verb, failure},
+    hazard, sabotage,
     world::World,
 };
 
@@ -55,7 +55,7 @@ impl Wire {
             (Some(Mishap::Refused), _) => failure(500, "InternalError", "etcd is unwell"),
             (None, Verb::Watch) => return Ok((200, watch::events(self.clone(), side, request))),
             _ if request.is_write() => self.step(|world| write(world, &request)).await,
-            _ => sabotage::answer(&mut self.world.lock(), &request),
+            _ => hazard::answer(&mut self.world.lock(), &request, sabotage::answer),
         };
         if let Some(mishap) = mishap {
             self.world.lock().note("fault", format_args!("{mishap:?}: {:?} {:?}", request.verb, request.kind));
@@ -69,9 +69,31 @@ impl Wire {
     }
 }
 
+impl World {
+    /// The cluster's answer. A list that names a version comes from the server's cache, which lags as its watches do.
+    pub fn answer(&mut self, request: &Request) -> Answer {
+        match (request.verb, request.kind, request.query.get("resourceVersion")) {
+            (Verb::Get, Kind::Lease, _) if self.conditions.weather.hides_leases => {
+                failure(403, "Forbidden", "no Leases")
+            }
+            (Verb::Get, Kind::Lease, _) => {
+                self.lease(&request.name).map_or(failure(404, "NotFound", "no Lease"), |lease| (200, lease.to_string()))
+            }
+            (Verb::List, kind, Some(version)) => {
+                let (cluster, lag) = (&self.cluster, self.conditions.lags.get(&kind).copied().unwrap_or_default());
+                let cached = cluster.log.partition_point(|change| change.at + lag <= self.now());
+                // A restored server starts with a cache that is up to date.
+                let oldest = cluster.length_at(version).max(cluster.whole_from);
+                cluster.answer_list(request, cached.max(oldest).min(cluster.log.len()))
+            }
+            _ => self.cluster.answer(request),
+        }
+    }
+}
+
 fn write(world: &mut World, request: &Request) -> Answer {
     let before = world.cluster.log.len();
-    let answer = sabotage::answer(world, request);
+    let answer = hazard::answer(world, request, sabotage::answer);
     world.note("controller", format_args!("{} {request}", answer.0));
     check::write(world, request, before);
     answer

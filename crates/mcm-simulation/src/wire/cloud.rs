@@ -44,13 +44,14 @@ impl Wire {
     }
 }
 
+/// An ID may be spelt with a final `#`, which the controller cannot know.
 fn is_meant(vm: &world::Vm, request: &MachineRequest) -> bool {
-    request.machine.provider_id().map_or(vm.name == request.machine.name(), |id| vm.id == id)
+    request.machine.provider_id().map_or(vm.name == request.machine.name(), |id| vm.id == id.trim_end_matches('#'))
 }
 
 fn shown(world: &World) -> impl Iterator<Item = &world::Vm> {
     let is_hidden = |vm: &world::Vm| vm.ends_at.is_some() && world.sabotage == Some(Sabotage::TrustsTheDelete);
-    world.running_vms().filter(move |vm| vm.shows_at <= world.now() && !is_hidden(vm))
+    world.running_vms().filter(move |vm| vm.shows_at <= world.now() && !vm.is_denied(world.now()) && !is_hidden(vm))
 }
 
 fn start(world: &mut World, name: &str) -> Vm {
@@ -93,7 +94,8 @@ impl Provider for Wire {
     async fn delete_machine(&self, request: &MachineRequest) -> Result<Deletion> {
         let delete = |world: &mut World, _| {
             let now = world.now();
-            let index = world.vms.iter().position(|vm| vm.is_running(now) && is_meant(vm, request));
+            let index =
+                world.vms.iter().position(|vm| vm.is_running(now) && !vm.is_denied(now) && is_meant(vm, request));
             let index = index.ok_or_else(|| Error::not_found("no such VM"))?;
             if world.vms[index].ends_at.is_none() {
                 check::vm_deletion(world, index);

@@ -36,6 +36,10 @@ pub(crate) struct Weather {
     pub cloud_linger: Duration,
     /// Whether the cloud offers no look-up, so that its list must do.
     pub has_no_look_up: bool,
+    /// Whether the controller may not read the Leases of Nodes, as under Gardener.
+    pub hides_leases: bool,
+    /// How long a volume takes to detach.
+    pub detach: Duration,
 }
 
 /// What befalls a call.
@@ -66,6 +70,7 @@ pub(crate) struct Conditions {
     murky_until: Time,
     /// What befalls the next create of a VM.
     pub jinx: Option<Mishap>,
+    pub has_had_mishaps: bool,
     pub crash: Option<Crash>,
     /// How many writes and provider calls were made since the count began.
     pub steps: usize,
@@ -99,6 +104,7 @@ impl World {
         use Mishap::{Hung, LostReply, Refused, Throttled};
         self.rng.random_bool(self.conditions.weather.mishap).then(|| {
             self.cloud_over(secs(120));
+            self.conditions.has_had_mishaps = true;
             [Refused, Refused, Throttled, LostReply, LostReply, Hung][self.rng.random_range(0..6)]
         })
     }

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::{Side, Wire, api::Chunks};
 use crate::{
     cluster::{Request, failure},
-    sabotage, terms,
+    hazard, sabotage, terms,
     time::{Time, secs},
     world::World,
 };
@@ -18,8 +18,10 @@ struct Watch {
     wire: Wire,
     side: Side,
     request: Request,
-    /// The version of the last change that was looked at.
+    /// How much of the log it has looked at.
     version: usize,
+    /// A restore ends the watches that are open.
+    restored_at: Option<usize>,
     ends_at: Time,
 }
 
@@ -31,8 +33,12 @@ enum Next {
 
 pub(super) fn events(wire: Wire, side: Side, request: Request) -> Chunks {
     let number = |key| request.query.get(key).and_then(|text: &String| text.parse().ok()).unwrap_or(0);
-    let ends_at = wire.world.lock().now() + secs(number("timeoutSeconds"));
-    let watch = Watch { version: number("resourceVersion") as usize, wire, side, request, ends_at };
+    let (ends_at, version, restored_at) = {
+        let cluster = &wire.world.lock().cluster;
+        let version = request.query.get("resourceVersion").map_or(0, |version| cluster.length_at(version));
+        (cluster.now() + secs(number("timeoutSeconds")), version, cluster.restored_at)
+    };
+    let watch = Watch { version, restored_at, wire, side, request, ends_at };
     stream::unfold(watch, async |mut watch| Some((watch.line().await?, watch))).boxed()
 }
 
@@ -52,7 +58,7 @@ impl Watch {
 
     fn next(&mut self, world: &mut World) -> Next {
         let (now, kind) = (world.now(), self.request.kind);
-        if now >= self.ends_at || world.is_away(self.side) {
+        if now >= self.ends_at || world.is_away(self.side) || world.cluster.restored_at != self.restored_at {
             return Next::End;
         }
         if self.version < world.conditions.compacted {
@@ -75,8 +81,11 @@ impl Watch {
                     world.note("fault", format_args!("the watch misses a change to {kind:?} {name}"));
                     world.cloud_over(terms::RESYNC * 2);
                 }
-                _ if change.is_removal => return event("DELETED", &*change.new),
-                _ => return event(if change.old.is_some() { "MODIFIED" } else { "ADDED" }, &*change.new),
+                _ => {
+                    let Some(object) = hazard::misread(world, kind, &change.new) else { continue };
+                    let added_or_modified = if change.old.is_some() { "MODIFIED" } else { "ADDED" };
+                    return event(if change.is_removal { "DELETED" } else { added_or_modified }, object);
+                }
             }
         }
         Next::Wait(self.ends_at - now)

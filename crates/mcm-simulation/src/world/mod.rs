@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 pub(crate) use vm::Vm;
 
 use crate::{
-    Sabotage,
+    Hazard, Sabotage,
     check::Ledger,
     cluster::Cluster,
     time::{Time, secs},
@@ -28,9 +28,12 @@ pub(crate) struct World {
     pub conditions: Conditions,
     pub ledger: Ledger,
     pub sabotage: Option<Sabotage>,
+    pub unguarded: Option<Hazard>,
     pub rng: StdRng,
     /// How many stateless pods should run.
     pub web_pods: usize,
+    /// Since when the volume is attached to a node on which no pod uses it.
+    pub detaching_since: Option<Time>,
     /// What happened, if that is wanted.
     pub trace: Option<Vec<String>>,
     /// When something happens by itself.
@@ -45,6 +48,8 @@ impl World {
             conditions: Conditions::default(),
             ledger: Ledger::default(),
             sabotage: None,
+            unguarded: None,
+            detaching_since: None,
             rng: StdRng::seed_from_u64(seed),
             web_pods: 0,
             trace: None,

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use mcm_api::keys::{condition::IN_PLACE_UPDATE, label::UPDATE_RESULT, taint::CRITICAL_COMPONENTS};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Vm, World};
 use crate::{
+    act::UNREACHABLE,
     cluster::{Kind, Object, count},
     time::{self, secs},
 };
@@ -20,7 +21,7 @@ pub(super) fn step(world: &mut World) {
         let ended_at = vm.ends_at.filter(|end| world.has_come(*end));
         let silence = vm.silence.filter(|(from, until)| world.has_come(*from) && !world.has_come(*until));
         let silent_since = ended_at.into_iter().chain(silence.map(|(from, _)| from)).min();
-        let node = world.cluster.get(Kind::Node, &vm.name).filter(|node| node["spec"]["providerID"] == *vm.id).cloned();
+        let node = world.cluster.get(Kind::Node, &vm.name).filter(|node| vm.runs(node)).cloned();
         match (node, silent_since) {
             (None, None) if !vm.has_registered && world.has_come(vm.joins_at) => {
                 world.vms[index].has_registered = true;
@@ -35,6 +36,17 @@ pub(super) fn step(world: &mut World) {
             (Some(node), Some(since)) if node.is_ready() && world.has_come(since + GRACE) => give_up_on(world, &vm),
             (Some(_), Some(_)) => {}
         }
+    }
+}
+
+impl World {
+    /// A Node's Lease. It is worked out when it is read, so that a cluster at rest has no changes.
+    pub fn lease(&self, node: &str) -> Option<Value> {
+        let (now, vm) = (self.now(), self.vms.iter().rfind(|vm| vm.name == node && vm.has_registered)?);
+        let silent_since = vm.silence.filter(|(_, until)| now < *until).map(|(from, _)| from);
+        let heard_at = vm.ends_at.into_iter().chain(silent_since).fold(now, Duration::min);
+        let renewed_at = time::stamp(secs(heard_at.as_secs() / 10 * 10));
+        Some(json!({ "spec": { "renewTime": renewed_at, "leaseDurationSeconds": 40 } }))
     }
 }
 
@@ -64,6 +76,10 @@ fn serve(world: &mut World, vm: &Vm, node: &Object) {
     if node.taints().iter().any(|taint| taint["key"] == CRITICAL_COMPONENTS) {
         let others: Vec<_> = node.taints().iter().filter(|taint| taint["key"] != CRITICAL_COMPONENTS).collect();
         world.cluster.edit(Kind::Node, &vm.name, json!({ "spec": { "taints": others } }));
+    }
+    let stale = node.taints().iter().find(|taint| taint["key"] == UNREACHABLE);
+    if stale.and_then(|taint| time::parse(&taint["timeAdded"])).is_some_and(|added| world.has_come(added + secs(20))) {
+        world.taint(&vm.name, UNREACHABLE, None);
     }
     update_in_place(world, vm, node);
     for pod in pods_on(world, vm) {

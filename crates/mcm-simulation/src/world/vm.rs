@@ -1,7 +1,10 @@
 //! A VM.
 
 use super::World;
-use crate::time::{Time, secs};
+use crate::{
+    cluster::Object,
+    time::{Time, secs},
+};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Vm {
@@ -20,9 +23,25 @@ pub(crate) struct Vm {
     /// Whether the cloud never answers a call about it.
     pub hangs: bool,
     pub fails_update: bool,
+    /// Until when the cloud says that there is no such VM, as it does to the wrong credentials.
+    pub denied_until: Option<Time>,
 }
 
 impl Vm {
+    pub fn is_denied(&self, now: Time) -> bool {
+        self.denied_until.is_some_and(|end| now < end)
+    }
+
+    /// Cuts its kubelet off, unless the cloud has denied it. Nothing could tell that VM from one that is gone.
+    pub fn silence(&mut self, from: Time, until: Time) {
+        self.silence = self.denied_until.is_none().then_some((from, until));
+    }
+
+    pub fn runs(&self, node: &Object) -> bool {
+        node.name() == self.name
+            && [&self.id, &format!("k3s://{}", self.name)].iter().any(|id| node["spec"]["providerID"] == **id)
+    }
+
     pub fn is_running(&self, now: Time) -> bool {
         self.ends_at.is_none_or(|end| now < end)
     }

@@ -48,13 +48,17 @@ fn schedule(world: &mut World, name: &str, mut pod: Value) {
 fn move_volume(world: &mut World) {
     let wanted = world.cluster.get(Kind::Pod, "db").map(|pod| pod.node().to_owned());
     let Some(attachment) = world.cluster.get(Kind::Attachment, "data") else {
+        world.detaching_since = None;
         let spec = json!({ "nodeName": wanted, "source": { "persistentVolumeName": "data" } });
         let attachment = json!({ "spec": spec, "status": { "attached": true } });
         return drop(wanted.and_then(|_| world.cluster.create(Kind::Attachment, "data", attachment)));
     };
     // A volume stays on a node that cannot confirm its unmount.
     let can_detach = world.cluster.get(Kind::Node, attachment.node()).is_none_or(Object::is_ready);
-    if can_detach && wanted.as_deref() != Some(attachment.node()) {
+    let is_unused = wanted.as_deref() != Some(attachment.node());
+    world.detaching_since = is_unused.then(|| world.detaching_since.unwrap_or(world.now()));
+    if can_detach && world.detaching_since.is_some_and(|since| world.has_come(since + world.conditions.weather.detach))
+    {
         world.cluster.delete(Kind::Attachment, "data", None);
     }
 }

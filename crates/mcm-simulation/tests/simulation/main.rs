@@ -4,6 +4,7 @@
 
 mod bad_input;
 mod crash_points;
+mod hazards;
 mod parity;
 mod seeds;
 mod teeth;

@@ -32,8 +32,7 @@ fn the_chart_has_the_crds_and_the_version_of_the_code() {
 
 #[test]
 fn each_way_to_install_renders_its_own_objects() {
-    let one_cluster =
-        "ClusterRole ClusterRoleBinding Deployment Role Role RoleBinding RoleBinding Service ServiceAccount";
+    let one_cluster = "ClusterRole ClusterRoleBinding Deployment Role Role Role RoleBinding RoleBinding RoleBinding Service ServiceAccount";
     let control = "Deployment Role RoleBinding Service ServiceAccount";
     for (values, kinds) in [
         ("replicas=1", one_cluster),
@@ -46,7 +45,10 @@ fn each_way_to_install_renders_its_own_objects() {
 
     let user = "--set=target.rbacOnly=true,target.subjects[0].kind=User,target.subjects[0].name=mcm";
     let target = template(&["--values=tests/everything.yaml", user]).unwrap();
-    assert_eq!(target.kinds().join(" "), "ClusterRole ClusterRoleBinding Role RoleBinding ServiceAccount");
+    assert_eq!(
+        target.kinds().join(" "),
+        "ClusterRole ClusterRoleBinding Role Role RoleBinding RoleBinding ServiceAccount"
+    );
     for binding in ["ClusterRoleBinding", "RoleBinding"] {
         assert_eq!(target.first(binding)["subjects"], json!([{ "kind": "User", "name": "mcm" }]));
     }

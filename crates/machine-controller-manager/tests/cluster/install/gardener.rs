@@ -105,7 +105,7 @@ async fn gardeners_flags_roles_and_crds_are_enough() {
 
     scenario.finish_the_drain().await;
     assert_eq!(roles::refused(&seed.requests().unwrap()), [""; 0]);
-    assert_eq!(roles::refused(&shoot.requests().unwrap()), ["patch pods/status"]);
+    assert_eq!(roles::refused(&shoot.requests().unwrap()), ["get leases", "patch pods/status"]);
     assert!(sidecar.log().contains("permissions are missing: patch pods/status in the target cluster."));
     for log in [manager.log(), sidecar.log()] {
         assert!(!log.contains("has no effect"), "{log}");

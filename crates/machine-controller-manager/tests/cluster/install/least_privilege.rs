@@ -94,7 +94,8 @@ async fn a_release_needs_every_verb_of_its_roles_and_no_other() {
         scenario.finish_the_drain().await;
     };
     tokio::join!(drain, scenario.roll_out(), scenario.repair_in_a_standalone_set(), scenario.evict_for_a_taint());
-    assert!(!leader.log().contains("permissions are missing"));
+    scenario.raise_a_timeout().await;
+    assert!(!leader.log().contains("permissions"));
     leader.signal(Signal::Term).unwrap();
     assert!(leader.wait(PATIENCE).await.unwrap().success());
     until_metric(&standby, "mcm_leader 1.0").await;

@@ -6,7 +6,7 @@ use mcm_sandbox::cloud::{Call, Code, Fault, Vm};
 use serde_json::{Value, json};
 
 use crate::{
-    objects::name_of,
+    objects::{name_of, text},
     world::{World, merged, phase_of, until},
 };
 
@@ -45,7 +45,8 @@ impl Scenario<'_> {
         let spec = merged(pool_spec("alone"), json!({ "template": { "spec": { "healthTimeout": "1s" } } }));
         self.control.kube.create("MachineSet", "alone", json!({ "spec": spec })).await;
         let vm = self.settled("alone", 1, |_| true).await.remove(0);
-        vm.stop_kubelet();
+        // The provider's word that the VM is gone is checked against the Node's Lease.
+        vm.terminate();
         vm.set_condition("Ready", "Unknown", Duration::from_mins(10)).await.unwrap();
         self.settled("alone", 1, |it| name_of(it) != vm.machine()).await;
         assert!(!vm.is_alive());
@@ -63,6 +64,22 @@ impl Scenario<'_> {
         self.settled("pool", 2, |it| it["spec"]["class"]["name"] == "large").await;
         until("the old set is gone", async || self.members("MachineSet", "pool").await.len() == 1).await;
         assert!(!old.iter().any(Vm::is_alive));
+    }
+
+    /// A VM is slow to join, and gets more time.
+    pub async fn raise_a_timeout(&self) {
+        let Self { control, target } = self;
+        control.cloud.configure(|cloud| cloud.join_after = None);
+        control.machine("slow", json!({})).await;
+        let machine = control.reaches("slow", "Pending").await;
+        control.cloud.configure(|cloud| cloud.join_after = Some(Duration::ZERO));
+        let id = text(&machine["metadata"]["annotations"][mcm_api::keys::annotation::BOOTSTRAP_TOKEN_ID]);
+        let (system, name) = (target.kube.within("kube-system"), format!("bootstrap-token-{id}"));
+        let before = system.get("Secret", &name).await;
+        control.kube.patch("Machine", "slow", json!({ "spec": { "creationTimeout": "10h" } })).await;
+        until("its token is extended", async || system.get("Secret", &name).await["data"] != before["data"]).await;
+        control.vm("slow").start_kubelet();
+        control.reaches("slow", "Running").await;
     }
 
     pub async fn evict_for_a_taint(&self) {

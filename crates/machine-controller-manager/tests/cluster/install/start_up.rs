@@ -26,6 +26,7 @@ fn in_words(Grant { namespace, group, resource, verb, name }: &Grant) -> String 
     let place = match namespace.as_str() {
         "" => "the target cluster",
         "kube-system" => "namespace kube-system of the target cluster",
+        "kube-node-lease" => "namespace kube-node-lease of the target cluster",
         _ => "namespace unprivileged of the control cluster",
     };
     format!("{verb} {resource}{group}{name} in {place}")

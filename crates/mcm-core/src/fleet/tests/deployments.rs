@@ -275,10 +275,7 @@ fn when_the_autoscaler_names_a_machine_that_is_going_only_its_replacement_goes()
 fn an_outage_holds_the_autoscalers_choice_but_not_a_users_scale_down() {
     let mut world = World::with_deployment(4, rolling(1, 0));
     let began = world.now;
-    for index in 0..3 {
-        world.set_phase(index, "Unknown");
-        world.edit_machine(index, json!({ "metadata": { "annotations": { annotation::OUTAGE_SINCE: at(began) } } }));
-    }
+    (0..3).for_each(|index| world.set_phase(index, "Unknown"));
     let mut by_user = world.clone();
     by_user.edit(json!({ "spec": { "replicas": 3 } }));
     by_user.run();

@@ -144,3 +144,31 @@ fn a_set_up_that_failed_is_finished_after_a_restart_but_a_restored_vm_needs_none
         assert_eq!(*rig.machine.phase(), Phase::Pending);
     }
 }
+
+#[test]
+fn a_vm_that_a_failed_create_made_is_initialized_after_a_restart() {
+    let mut rig = Rig { fault: Some((Call::Create, TroubleKind::Provider(ErrorCode::Internal))), ..Rig::new() };
+    rig.run(0);
+    (rig.fault, rig.vm_exists) = (None, true);
+    rig.restart(1);
+    assert_eq!(rig.run(1), "LookUp Update Initialize [Pending] ExtendToken(1200)");
+}
+
+#[test]
+fn a_vm_that_is_gone_before_pending_is_not_waited_for() {
+    let mut restored = Rig::new();
+    restored.edit(json!({ "spec": { "providerID": "cloud:///region/vm" } }));
+    let mut taken_back =
+        Rig { fault: Some((Call::Initialize, TroubleKind::Provider(ErrorCode::NotFound))), ..Rig::new() };
+    taken_back.run(0);
+    taken_back.vm_exists = false;
+    assert_eq!([restored.first("[Failed]", 0), taken_back.first("[Failed]", 0)], [Some(30), Some(60)]);
+}
+
+#[test]
+fn a_copied_node_label_is_no_stale_node() {
+    let mut rig = Rig { node_name: "new".into(), ..Rig::new() };
+    rig.edit(json!({ "metadata": { "labels": { "node": "n" } } }));
+    rig.edit_node(json!({ "spec": { "providerID": "cloud:///zone/original" } }));
+    assert_eq!((&*rig.run(0), rig.machine.node_name()), (CREATION, Some("new")));
+}

@@ -249,3 +249,19 @@ fn an_old_failure_is_not_shown_while_a_later_call_is_in_flight() {
         assert_eq!(*rig.state(), OperationState::Processing, "{}", rig.description());
     }
 }
+
+#[test]
+fn a_forced_drain_gives_a_cluster_that_is_out_of_sight_its_patience() {
+    let mut rig = blocked(1);
+    rig.edit(json!({ "metadata": { "labels": { "force-deletion": "True" } } }));
+    rig.sight.lose(at(200));
+    assert_eq!(rig.first("Delete", 200), Some(210));
+}
+
+#[test]
+fn an_old_not_found_ends_no_drain() {
+    let mut rig = blocked(1);
+    rig.memory.learn(Call::LookUp, Finding::Absent, at(101));
+    rig.set_ready("Unknown", 3000);
+    assert!(!rig.run(3000).contains("Delete") && rig.vm_exists);
+}

@@ -122,3 +122,11 @@ fn a_new_machine_that_does_not_join_is_held_by_an_outage_but_is_no_part_of_one()
         assert_eq!(Rig { siblings: siblings.into(), ..Rig::new() }.first("[Failed]", 0), Some(fails_at));
     }
 }
+
+#[test]
+fn machines_that_are_added_and_cannot_join_do_not_end_the_hold() {
+    let mut rig = in_outage();
+    rig.siblings.extend(["c", "d", "e"].map(|name| sibling(name, "Pending")));
+    rig.run(200);
+    assert!(is_guarded(&rig) && rig.description().contains("repairs hold until"));
+}

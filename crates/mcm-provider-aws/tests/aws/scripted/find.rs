@@ -114,8 +114,8 @@ async fn a_delete_by_name_terminates_the_matches_on_every_page_and_nothing_else(
 async fn a_refused_deletion_is_an_error_unless_the_instance_is_seen_to_be_gone() {
     let refused = |then| vec![Step::error(TERMINATE, 403, "UnauthorizedOperation"), then];
     for (steps, want) in [
-        (vec![unknown(TERMINATE)], Ok(())),
-        (refused(unknown(DESCRIBE)), Ok(())),
+        (vec![unknown(TERMINATE)], Err(ErrorCode::NotFound)),
+        (refused(unknown(DESCRIBE)), Err(ErrorCode::NotFound)),
         (refused(described(&[bare("i-1", "terminated")])), Ok(())),
         (refused(described(&[ours("i-1", "stopped")])), Err(ErrorCode::PermissionDenied)),
         (refused(Step::error(DESCRIBE, 401, "AuthFailure")), Err(ErrorCode::PermissionDenied)),
