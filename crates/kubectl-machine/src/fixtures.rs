@@ -5,14 +5,15 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use mcm_api::Machine;
 use mcm_core::{
-    unreadable,
-    view::{Budget, Node, Pod},
+    kit::{Observed, ParseErrors},
+    view::{Node, Pdb, Pod},
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-pub use crate::fleet::Fleet;
 use crate::output::{Look, Page, Report};
+
+pub use crate::fleet::Fleet;
 
 /// So many seconds from now.
 pub fn at(seconds: i64) -> Timestamp {
@@ -80,7 +81,7 @@ pub fn pod(name: &str, node: &str, patch: Value) -> Arc<Pod> {
 }
 
 /// A budget over all the pods of `app`, which are healthy.
-pub fn budget(name: &str, app: &str, least: i32, pods: i32) -> Arc<Budget> {
+pub fn budget(name: &str, app: &str, least: i32, pods: i32) -> Arc<Pdb> {
     let status = json!({ "expectedPods": pods, "currentHealthy": pods, "desiredHealthy": least, "disruptionsAllowed": pods - least });
     let spec = json!({ "minAvailable": least, "selector": { "matchLabels": { "app": app } } });
     Arc::new(merged(json!({ "metadata": metadata("shop", name, None), "spec": spec, "status": status }), json!({})))
@@ -109,6 +110,9 @@ pub fn troubled_fleet() -> Fleet {
     let large = json!({ "spec": { "class": { "name": "large" } } });
     let preserved = json!({ "status": { "currentStatus": { "preserveExpiryTime": at(86_400) } } });
     let no_node = json!({ "metadata": { "labels": null } });
+    let mut errors = ParseErrors::default();
+    let garbled =
+        Observed::unreadable(merged(metadata("default", "garbled", None), json!({})), "invalid type: \x1b[2Jmap");
     Fleet {
         namespace: Some("default".into()),
         deployments: vec![merged(json!({ "metadata": metadata("default", "pool", None), "spec": spec }), json!({}))],
@@ -119,12 +123,13 @@ pub fn troubled_fleet() -> Fleet {
         ],
         machines: vec![
             machine("bastion", None, "Available", no_node),
-            unreadable::stand_in(merged(metadata("default", "garbled", None), json!({})), "invalid type: \x1b[2Jmap"),
+            Machine::clone(&errors.note(&garbled)),
             machine("patched", None, "InPlaceUpdating", json!({})),
             machine("pool-new-a", Some("pool-new"), "Running", large.clone()),
             machine("pool-new-b", Some("pool-new"), "Pending", large),
             stuck_machine(),
             machine("pool-old-d", Some("pool-old"), "Failed", preserved),
         ],
+        errors,
     }
 }

@@ -1,9 +1,16 @@
 //! Deployments, sets and Machines, and who owns which.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail};
 use kube::Resource;
 use mcm_api::{Machine, MachineDeployment, MachineSet, Metadata, Phase, same_vm};
-use mcm_core::{fleet::same_template, text::some_of, unreadable, view::Node};
+use mcm_core::{
+    kit::{Observed, ParseErrors},
+    model::{preserve, rollout::same_template},
+    text::some_of,
+    view::Node,
+};
 
 use crate::{
     cluster::{Clusters, Failure, Filter, Kind},
@@ -21,6 +28,8 @@ pub struct Fleet {
     pub deployments: Vec<MachineDeployment>,
     pub sets: Vec<MachineSet>,
     pub machines: Vec<Machine>,
+    /// Which of them do not parse, and so have only their metadata here.
+    pub errors: ParseErrors,
 }
 
 /// How much of the fleet a command needs.
@@ -32,22 +41,35 @@ pub enum Extent {
 }
 
 impl Fleet {
+    pub fn new<'a>(
+        namespace: Option<String>,
+        deployments: impl IntoIterator<Item = &'a Observed<MachineDeployment>>,
+        sets: impl IntoIterator<Item = &'a Observed<MachineSet>>,
+        machines: impl IntoIterator<Item = &'a Observed<Machine>>,
+    ) -> Self {
+        let mut errors = ParseErrors::default();
+        let deployments = deployments.into_iter().map(|it| Arc::unwrap_or_clone(errors.note(it))).collect();
+        let sets = sets.into_iter().map(|it| Arc::unwrap_or_clone(errors.note(it))).collect();
+        let machines = machines.into_iter().map(|it| Arc::unwrap_or_clone(errors.note(it))).collect();
+        Self { namespace, deployments, sets, machines, errors }
+    }
+
     pub async fn read(clusters: &Clusters<'_>, extent: Extent) -> Result<Self> {
         let (control, namespace) = (clusters.control().await?, clusters.namespace().await?);
-        let mut fleet = Self { namespace: namespace.map(Into::into), ..Self::default() };
+        let (mut deployments, mut sets, mut machines) = (Vec::new(), Vec::new(), Vec::new());
         if extent != Extent::Pools {
-            fleet.machines = control.list_leniently(Filter::within(namespace)).await?;
+            machines = control.list_leniently(Filter::within(namespace)).await?;
         }
         if extent != Extent::Machines {
-            fleet.deployments = control.list_leniently(Filter::within(namespace)).await?;
-            fleet.sets = control.list_leniently(Filter::within(namespace)).await?;
+            deployments = control.list_leniently(Filter::within(namespace)).await?;
+            sets = control.list_leniently(Filter::within(namespace)).await?;
         }
-        Ok(fleet)
+        Ok(Self::new(namespace.map(Into::into), &deployments, &sets, &machines))
     }
 
     pub fn deployment(&self, name: &str) -> Result<&MachineDeployment> {
         let deployment = self.only(&self.deployments, |it| it.name() == name, &format!("MachineDeployment {name}"))?;
-        match unreadable::problem(deployment) {
+        match self.errors.of(deployment) {
             Some(problem) => bail!("MachineDeployment {name} cannot be read: {problem}"),
             None => Ok(deployment),
         }
@@ -127,21 +149,16 @@ fn controls(owner: &impl Resource, child: &impl Resource) -> bool {
     child.controller().is_some_and(|controller| controller.uid == owner.id())
 }
 
-/// Whether the Machine counts towards its pool.
-pub fn is_available(machine: &Machine) -> bool {
-    !machine.is_deleting() && matches!(machine.phase(), Phase::Running | Phase::Available)
-}
-
 /// When the Machine's preservation ends, if it is preserved.
 pub fn preserved_until(machine: &Machine) -> Option<jiff::Timestamp> {
-    machine.status.current_status.preserve_expiry_time.as_ref().map(|time| time.0).filter(|_| !machine.is_deleting())
+    preserve::expiry(machine).filter(|_| !machine.is_deleting())
 }
 
 /// The phase as the user should see it, even before a controller has written it.
-pub fn phase_name(machine: &Machine) -> &str {
+pub fn phase_name<'a>(machine: &'a Machine, errors: &ParseErrors) -> &'a str {
     match machine.phase() {
         _ if machine.is_deleting() => "Terminating",
-        _ if unreadable::problem(machine).is_some() => "Unreadable",
+        _ if errors.of(machine).is_some() => "Unreadable",
         Phase::Unset => "Creating",
         phase => phase.as_str(),
     }
@@ -149,7 +166,7 @@ pub fn phase_name(machine: &Machine) -> &str {
 
 /// Whether the Node of that name is the Machine's, and not another VM's.
 pub fn is_node_of(node: &Node, machine: &Machine) -> bool {
-    mcm_core::ownership::is_node_of(node, machine.provider_id(), &same_vm)
+    mcm_core::model::ownership::is_node_of(node, machine.provider_id(), &same_vm)
 }
 
 /// Runs an edit that reads its objects and then writes one, again while that has changed in between.

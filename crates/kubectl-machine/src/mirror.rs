@@ -9,11 +9,11 @@ use futures::{
 };
 use kube::{core::DeserializeGuard, runtime::watcher::Event};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
-use mcm_core::view::Name;
+use mcm_core::{kit::Observed, view::Name};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    cluster::{Clusters, Failure, Kind, readable},
+    cluster::{Clusters, Failure, Kind, observed},
     fleet::Fleet,
     output,
 };
@@ -35,16 +35,16 @@ enum Change {
 
 #[derive(Default)]
 struct Shelf<K> {
-    objects: BTreeMap<Name, K>,
+    objects: BTreeMap<Name, Observed<K>>,
     /// A list that is still coming in.
-    incoming: BTreeMap<Name, K>,
+    incoming: BTreeMap<Name, Observed<K>>,
     is_listed: bool,
 }
 
 impl<K: Kind> Shelf<K> {
     fn apply(&mut self, event: Event<DeserializeGuard<K>>) {
         let entry = |object| {
-            let object: K = readable(object);
+            let object = observed::<K>(object);
             (Name::of(&object), object)
         };
         match event {
@@ -54,10 +54,6 @@ impl<K: Kind> Shelf<K> {
             Event::Apply(object) => self.objects.extend([entry(object)]),
             Event::Delete(object) => drop(self.objects.remove(&entry(object).0)),
         }
-    }
-
-    fn all(&self) -> Vec<K> {
-        self.objects.values().cloned().collect()
     }
 }
 
@@ -97,12 +93,8 @@ impl Mirror {
     }
 
     pub fn fleet(&self) -> Fleet {
-        Fleet {
-            namespace: self.namespace.clone(),
-            deployments: self.deployments.all(),
-            sets: self.sets.all(),
-            machines: self.machines.all(),
-        }
+        let (deployments, sets) = (self.deployments.objects.values(), self.sets.objects.values());
+        Fleet::new(self.namespace.clone(), deployments, sets, self.machines.objects.values())
     }
 
     /// Returns soon after a change, or else after `longest`.

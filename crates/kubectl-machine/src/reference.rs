@@ -1,6 +1,6 @@
 //! `KIND/NAME` on the command line.
 
-use mcm_core::validate::is_object_name;
+use mcm_core::model::validate::is_object_name;
 
 /// An object that the user named. Its name is safe in a URL and in a field selector.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -15,41 +15,26 @@
 //!
 //! Everything runs on one thread, so a provider must not block: use [`tokio::task::spawn_blocking`] for that.
 
-mod classes;
-mod cloud;
+mod app;
 mod cluster;
-mod config;
-mod context;
-mod embed;
-mod env;
-mod events;
-mod flags;
-mod fleet;
-mod index;
-mod machine;
-mod metrics;
-mod nodes;
-mod orphans;
-mod process;
-mod queue;
-mod rate;
-mod retry;
-mod sight;
-mod taints;
-mod triggers;
-mod workload;
+mod controllers;
+mod provider;
+mod runtime;
+mod telemetry;
 
 use std::{convert::Infallible, fmt::Display, process::ExitCode, sync::Arc};
 
+pub use app::{
+    environment::{Environment, FlagError},
+    flags::command,
+};
 pub use clap;
-pub use embed::{Environment, FlagError};
-pub use env::Clock;
-pub use flags::command;
 use mcm_provider::Provider;
+pub use runtime::Clock;
 
 /// Parses the command line, and runs the controllers with this provider until the process is told to stop.
 pub fn run(provider: impl Provider) -> ExitCode {
-    run_with(async |_: flags::NoFlags| Ok::<_, Infallible>(provider))
+    run_with(async |_: app::flags::NoFlags| Ok::<_, Infallible>(provider))
 }
 
 /// As [`run`], for a provider with flags of its own. `build` runs on the controllers' runtime, after the log is set up.
@@ -61,7 +46,7 @@ pub fn run_with<A: clap::Args, P: Provider, E: Display>(build: impl AsyncFnOnce(
 pub fn run_with_optional<A: clap::Args, P: Provider, E: Display>(
     build: impl AsyncFnOnce(A) -> Result<Option<P>, E>,
 ) -> ExitCode {
-    process::main(async |flags| {
+    app::main(async |flags| {
         let provider = build(flags).await.map_err(|error| format!("{error:#}"))?;
         Ok(provider.map(|provider| Arc::new(provider) as Arc<dyn Provider>))
     })

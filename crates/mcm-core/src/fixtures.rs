@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::view::{Attachment, Budget, Node, Pod};
+use crate::view::{Attachment, Node, Pdb, Pod};
 
 /// So many seconds into the test.
 pub fn at(seconds: i64) -> Timestamp {
@@ -70,7 +70,7 @@ pub fn stopping(since: i64) -> Value {
 }
 
 /// A budget over the pods of `web`, with the counts expected, desired, healthy and allowed.
-pub fn budget(name: &str, spec: Value, [expected, desired, healthy, allowed]: [i32; 4], patch: Value) -> Arc<Budget> {
+pub fn budget(name: &str, spec: Value, [expected, desired, healthy, allowed]: [i32; 4], patch: Value) -> Arc<Pdb> {
     let mut base = json!({
         "metadata": { "name": name, "namespace": "app", "generation": 1 },
         "spec": spec,

@@ -17,12 +17,11 @@ use mcm_api::{
 };
 
 use crate::{
-    Notice,
-    ownership::{self, SameVm},
+    kit::{Decision, Event, Requeue},
+    model::ownership::{self, SameVm},
     settings::Settings,
-    text::{clipped, clock},
-    time::{Wake, after},
-    unreadable,
+    text::{clipped, rfc3339},
+    time::after,
     view::Node,
 };
 
@@ -77,6 +76,13 @@ pub enum Verdict {
 impl Sweep<'_> {
     /// The listed VMs that no Machine owns.
     pub fn orphans(&self) -> Vec<Orphan> {
+        self.orphans_beside(&[])
+    }
+
+    /// The same, where the Nodes of these names do not parse. One that no Machine names may be any VM's, and Ready.
+    pub fn orphans_beside(&self, unreadable_nodes: &[String]) -> Vec<Orphan> {
+        let is_named = |node: &String| self.machines.iter().any(|machine| machine.node_name() == Some(node));
+        let any_may_serve = !unreadable_nodes.iter().all(is_named);
         let ids: BTreeSet<_> = self.machines.iter().filter_map(|machine| machine.provider_id()).collect();
         // An unreadable Machine has no phase either, and so keeps its VM.
         let is_creating = |machine: &&Arc<Machine>| {
@@ -96,7 +102,7 @@ impl Sweep<'_> {
             let hold_ends = after(since, self.settings.serving_orphan_hold);
             let verdict = if are_many {
                 Verdict::OneOfMany
-            } else if self.now < hold_ends && self.serves(id, name) {
+            } else if self.now < hold_ends && (any_may_serve || self.serves(id, name)) {
                 Verdict::Serving(hold_ends)
             } else if self.now < after(since, self.settings.orphan_period) || since == self.now {
                 Verdict::Suspect
@@ -114,11 +120,7 @@ impl Sweep<'_> {
             (self.same_vm)(id, &node.spec.provider_id)
                 || has_its_name && ownership::is_node_of(node, Some(id), self.same_vm)
         };
-        // Nothing is known of an unreadable Node, so it may be this VM's, and Ready.
-        let is_unknown = |node: &Node| {
-            unreadable::problem(node).is_some() && self.machines.iter().all(|it| it.node_name() != Some(node.name()))
-        };
-        self.nodes.iter().any(|node| node.is_ready() && is_its_node(node) || is_unknown(node))
+        self.nodes.iter().any(|node| node.is_ready() && is_its_node(node))
     }
 
     /// The Nodes that have had no Machine for a creation timeout, each with its marked and released form.
@@ -126,7 +128,6 @@ impl Sweep<'_> {
         let named: BTreeSet<_> = self.machines.iter().filter_map(|machine| machine.node_name()).collect();
         let is_due = |node: &&Arc<Node>| {
             !named.contains(node.name())
-                && unreadable::problem(&***node).is_none()
                 && self.now >= after(node.created_at(), self.settings.creation_timeout)
                 && (node.annotation(NOT_MANAGED).is_none() || node.has_finalizer(finalizer::NODE))
         };
@@ -141,46 +142,46 @@ impl Sweep<'_> {
 }
 
 /// A Node that is being deleted, without our finalizer, if that holds it for no Machine. `machines` are those of
-/// `namespace` that have its name. `Err` tells when to ask again.
+/// `namespace` that have its name.
 pub fn released_node(
     node: &Node,
     namespace: &str,
     machines: &[Arc<Machine>],
     same_vm: SameVm,
     now: Timestamp,
-) -> Result<Node, Wake> {
+) -> Decision<Node> {
     let is_ours = node.annotation(MACHINE_NAMESPACE).is_none_or(|noted| noted == namespace);
-    let is_held = is_ours && node.has_finalizer(finalizer::NODE) && unreadable::problem(node).is_none();
+    let is_held = is_ours && node.has_finalizer(finalizer::NODE);
     let needs_it = |machine: &Machine| {
         !ownership::is_released(machine) && ownership::is_node_of(node, machine.provider_id(), same_vm)
     };
     let deleted_at = node.deleted_at().filter(|_| is_held && !machines.iter().any(|machine| needs_it(machine)));
-    let due = after(deleted_at.ok_or(Wake::NEVER)?, CLAIMED_WITHIN);
-    if now < due {
-        return Err(Wake::at(due));
+    let due = deleted_at.map(|deleted_at| after(deleted_at, CLAIMED_WITHIN));
+    if due.is_none_or(|due| now < due) {
+        return Decision::Idle(Requeue(due));
     }
     let mut released = node.clone();
     released.set_finalizer(finalizer::NODE, false);
-    Ok(released)
+    Decision::act(released)
 }
 
 impl Orphan {
     /// What to tell an operator.
-    pub fn notice(&self) -> Notice {
+    pub fn event(&self) -> Event {
         let (reason, fate) = match self.verdict {
             Verdict::Suspect => ("OrphanFound", "It is deleted if the next sweep agrees.".into()),
             Verdict::Serving(until) => {
-                ("OrphanKept", format!("Its Node is Ready, so it is kept until {}.", clock(until)))
+                ("OrphanKept", format!("Its Node is Ready, so it is kept until {}.", rfc3339(until)))
             }
             Verdict::OneOfMany => {
                 ("OrphanKept", "Most VMs have none, as in a restore or a migration, so all are kept.".into())
             }
             Verdict::Delete => {
-                ("OrphanDeleted", format!("Every sweep since {} agrees, so it is deleted.", clock(self.since)))
+                ("OrphanDeleted", format!("Every sweep since {} agrees, so it is deleted.", rfc3339(self.since)))
             }
         };
         let (id, machine) = (clipped(&self.provider_id, 200), clipped(&self.machine, 253));
-        Notice::warning(reason, format!("VM {id}, made for {machine}, has no Machine. {fate}"))
+        Event::warning(reason, format!("VM {id}, made for {machine}, has no Machine. {fate}"))
     }
 }
 
@@ -252,11 +253,18 @@ mod tests {
             (named("m", "k3s://m"), true),
             (named("m", "cloud:///zone/other"), false),
             (named("other", "k3s://other"), false),
-            (unreadable::stand_in(node().metadata, "bad"), true),
         ] {
             let verdict = verdicts(None, 0, &[Arc::new(node.clone())], &[0])[0];
             assert_eq!(verdict != Some(Verdict::Suspect), serves, "{node:?}");
         }
+    }
+
+    #[test]
+    fn an_unreadable_node_without_a_machine_may_be_any_orphans() {
+        let (listed, settings) = (&[("vm".into(), "m".into())].into(), &Settings::default());
+        let sweep =
+            Sweep { listed, machines: &[], nodes: &[], earlier: &[], same_vm: &mcm_api::same_vm, settings, now: at(0) };
+        assert_eq!(sweep.orphans_beside(&["n".into()])[0].verdict, Verdict::Serving(at(3600)));
     }
 
     #[test]
@@ -269,17 +277,20 @@ mod tests {
                 &with(&deleted, json!({ "metadata": { "annotations": { MACHINE_NAMESPACE: "other" } } })),
                 vec![],
                 900,
-                Err(Wake::NEVER),
+                Err(Requeue::NEVER),
             ),
-            (&held, vec![], 900, Err(Wake::NEVER)),
-            (&deleted, vec![], 109, Err(Wake::at(at(110)))),
+            (&held, vec![], 900, Err(Requeue::NEVER)),
+            (&deleted, vec![], 109, Err(Requeue::at(at(110)))),
             (&deleted, vec![], 110, Ok(json!(["theirs"]))),
-            (&deleted, of("cloud:///region/vm"), 900, Err(Wake::NEVER)),
+            (&deleted, of("cloud:///region/vm"), 900, Err(Requeue::NEVER)),
             (&deleted, of("cloud:///region/next"), 900, Ok(json!(["theirs"]))),
-            (&unreadable::stand_in(deleted.metadata.clone(), "bad"), vec![], 900, Err(Wake::NEVER)),
         ] {
             let released = released_node(node, "ns", &machines, &mcm_api::same_vm, at(now));
-            assert_eq!(released.map(|node| json!(node.metadata.finalizers)), want, "{machines:?} at {now}");
+            assert_eq!(
+                released.into_action().map(|(node, _)| json!(node.metadata.finalizers)),
+                want,
+                "{machines:?} at {now}"
+            );
         }
     }
 

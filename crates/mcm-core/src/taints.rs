@@ -10,13 +10,59 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use mcm_api::{Metadata, Taint};
 
 use crate::{
-    time::{Wake, after, whole},
-    unreadable,
+    kit::{Decision, Observed, Requeue, Retries},
+    time::{after, to_seconds},
     view::{Node, Pod, Toleration},
 };
 
 /// The taints by which Kubernetes says that a Node is not Ready.
 const UNREADY: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+
+/// One thing to do about a tainted Node.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Action {
+    /// Write the Node with the times of its taints.
+    Stamp(Box<Node>),
+    /// Read the Node and its pods past the caches.
+    LiveRead,
+    /// Delete these pods.
+    Delete(Vec<Arc<Pod>>),
+}
+
+/// What is retried on its own schedule.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum RetryKey {
+    /// [`Action::Stamp`].
+    Stamp,
+    /// [`Action::LiveRead`].
+    LiveRead,
+    /// The deletion of the pod with this UID.
+    Pod(String),
+}
+
+/// Decides the next step. A pod that does not parse stays, as its tolerations are not known.
+pub fn decide(
+    node: &Node,
+    pods: &[Observed<Pod>],
+    is_live: bool,
+    retries: &Retries<RetryKey>,
+    now: Timestamp,
+) -> Decision<Action> {
+    let may_try = |key| retries.pending(&key, now).is_none();
+    // If this fails, pods that tolerate nothing go even so: they are due whatever the time.
+    if let Some(stamped) = stamped(node, now).filter(|_| may_try(RetryKey::Stamp)) {
+        return Decision::act(Action::Stamp(Box::new(stamped)));
+    }
+    let (mut due, requeue) = due(node, &Vec::from_iter(pods.iter().filter_map(Observed::parsed).cloned()), now);
+    due.retain(|pod| may_try(RetryKey::Pod(pod.id().into())));
+    if due.is_empty() || !may_try(RetryKey::LiveRead) {
+        return Decision::Idle(requeue.or(retries.next_retry(now)));
+    }
+    // The taint may have been removed, or a toleration added, since the caches saw them.
+    Decision::act(if is_live { Action::Delete(due) } else { Action::LiveRead })
+}
 
 /// The Node's taints that evict pods. One that calls a Ready Node unready is left over, and about to be removed.
 pub fn evicting(node: &Node) -> impl Iterator<Item = &Taint> {
@@ -29,17 +75,13 @@ pub fn stamped(node: &Node, now: Timestamp) -> Option<Node> {
     evicting(node).find(|taint| taint.time_added.is_none())?;
     let mut node = node.clone();
     for taint in node.spec.taints.iter_mut().filter(|taint| taint.effect == "NoExecute") {
-        taint.time_added.get_or_insert(Time(whole(now)));
+        taint.time_added.get_or_insert(Time(to_seconds(now)));
     }
     Some(node)
 }
 
 /// When the pod must leave the node, and for which taint. A taint without `timeAdded` counts from `now`.
 pub fn deadline<'a>(pod: &Pod, node: &'a Node, now: Timestamp) -> Option<(Timestamp, &'a Taint)> {
-    // Its tolerations are not known.
-    if unreadable::problem(pod).is_some() {
-        return None;
-    }
     let deadlines = evicting(node).filter_map(|taint| {
         // As in Kubernetes, the first toleration that matches decides, even if a later one is more generous.
         let seconds = match pod.tolerations.iter().find(|toleration| tolerates(toleration, taint)) {
@@ -56,11 +98,11 @@ pub fn deadline<'a>(pod: &Pod, node: &'a Node, now: Timestamp) -> Option<(Timest
 }
 
 /// The pods whose time is up, and when the next one's will be.
-pub fn due(node: &Node, pods: &[Arc<Pod>], now: Timestamp) -> (Vec<Arc<Pod>>, Wake) {
+pub fn due(node: &Node, pods: &[Arc<Pod>], now: Timestamp) -> (Vec<Arc<Pod>>, Requeue) {
     let running = pods.iter().filter(|pod| !pod.is_deleting());
     let deadlines: Vec<_> = running.filter_map(|pod| Some((pod, deadline(pod, node, now)?.0))).collect();
     let due = deadlines.iter().filter(|(_, time)| *time <= now).map(|(pod, _)| Arc::clone(pod)).collect();
-    (due, Wake::earliest(deadlines.iter().map(|(_, time)| *time), now))
+    (due, Requeue::earliest(deadlines.iter().map(|(_, time)| *time), now))
 }
 
 fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
@@ -136,9 +178,30 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_that_cannot_be_read_is_not_taken_to_tolerate_nothing() {
-        let pod: Pod = unreadable::stand_in(pod("p", json!({})).metadata.clone(), "bad");
-        assert_eq!(deadline(&pod, &with(&node(), json!({ "spec": { "taints": [taint("a", 0)] } })), at(9)), None);
+    fn pods_go_after_a_live_read_and_no_failure_holds_up_the_rest() {
+        let node = with(&node(), json!({ "spec": { "taints": [{ "key": "a", "effect": "NoExecute" }] } }));
+        let unreadable = Observed::unreadable(pod("odd", json!({})).metadata.clone(), "bad");
+        let pods = [Observed::Parsed(pod("a", json!({}))), Observed::Parsed(pod("b", json!({}))), unreadable];
+        let (stamp, pod_a) = (RetryKey::Stamp, RetryKey::Pod("a".into()));
+        for (failing, is_live, want) in [
+            (vec![], false, "Stamp"),
+            (vec![stamp.clone()], false, "LiveRead"),
+            (vec![stamp.clone()], true, "a b"),
+            (vec![stamp.clone(), pod_a], true, "b"),
+            (vec![stamp, RetryKey::LiveRead], false, "Idle"),
+        ] {
+            let mut retries = Retries::default();
+            failing
+                .into_iter()
+                .for_each(|key| retries.fail(key, crate::kit::OperationError::passing(""), at(0), |_| Duration::MAX));
+            let step = match decide(&node, &pods, is_live, &retries, at(0)).into_action() {
+                Ok((Action::Stamp(_), _)) => "Stamp".into(),
+                Ok((Action::LiveRead, _)) => "LiveRead".into(),
+                Ok((Action::Delete(pods), _)) => Vec::from_iter(pods.iter().map(|pod| pod.name())).join(" "),
+                Err(_) => "Idle".to_owned(),
+            };
+            assert_eq!(step, want);
+        }
     }
 
     #[test]

@@ -25,12 +25,12 @@ pub fn clipped(text: &str, most: usize) -> String {
 }
 
 /// A time in RFC 3339, to the second.
-pub fn clock(time: Timestamp) -> String {
+pub fn rfc3339(time: Timestamp) -> String {
     format!("{time:.0}")
 }
 
 /// A length of time in Go's syntax.
-pub fn span(length: Duration) -> GoDuration {
+pub fn go_duration(length: Duration) -> GoDuration {
     length.into()
 }
 

@@ -15,30 +15,6 @@ pub fn between(start: Timestamp, end: Timestamp) -> Duration {
 }
 
 /// The time as Kubernetes stores it: in whole seconds.
-pub fn whole(time: Timestamp) -> Timestamp {
+pub fn to_seconds(time: Timestamp) -> Timestamp {
     Timestamp::from_second(time.as_second()).unwrap_or(time)
-}
-
-/// When to decide again although nothing has changed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Wake(pub Option<Timestamp>);
-
-impl Wake {
-    /// Only a change is a reason to decide again.
-    pub const NEVER: Self = Self(None);
-
-    /// Decide again at this time.
-    pub fn at(time: Timestamp) -> Self {
-        Self(Some(time))
-    }
-
-    /// The earlier of both.
-    pub fn or(self, other: Self) -> Self {
-        Self(self.0.into_iter().chain(other.0).min())
-    }
-
-    /// The earliest of these times that is still ahead.
-    pub fn earliest(times: impl IntoIterator<Item = Timestamp>, now: Timestamp) -> Self {
-        Self(times.into_iter().filter(|time| *time > now).min())
-    }
 }

@@ -155,7 +155,9 @@ impl Aws {
         let is_hidden = |launched: &String| shown.iter().all(|it| provider_id(&cluster.region, &it.id) != *launched);
         match self.lag.recent_launch(&request.machine).filter(is_hidden) {
             Some(launched) => self.delete_by_id(request, &launched).await,
-            None if shown.is_empty() => Err(Error::not_found(format!("no instance is named {}", request.machine.name()))),
+            None if shown.is_empty() => {
+                Err(Error::not_found(format!("no instance is named {}", request.machine.name())))
+            }
             None => Ok(()),
         }
     }

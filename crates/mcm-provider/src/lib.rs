@@ -8,13 +8,13 @@ pub mod conformance;
 mod error;
 mod request;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 pub use async_trait::async_trait;
 pub use error::{Error, Result};
 pub use k8s_openapi::api::core::v1::PersistentVolumeSpec;
 pub use mcm_api::{self as api, ErrorCode};
-pub use request::{ClassRequest, Deletion, MachineRequest, Secret, Vm};
+pub use request::{ClassRequest, Deletion, ListedVm, MachineRequest, Secret, Vm};
 
 /// Creates, finds and deletes the VMs of one cloud. Any call may be repeated, or dropped half way.
 ///
@@ -54,6 +54,11 @@ pub trait Provider: Send + Sync + 'static {
         Err(Error::unimplemented())
     }
 
+    /// The same list, in a form that can grow. The controller calls this one, so implement either.
+    async fn list_vms(&self, request: &ClassRequest) -> Result<Vec<ListedVm>> {
+        Ok(self.list_machines(request).await?.into_iter().map(|(id, machine)| ListedVm::new(id, machine)).collect())
+    }
+
     /// Gives the cloud's IDs of those volumes that are its own. CSI volumes are understood without it.
     async fn get_volume_ids(&self, _volumes: &[PersistentVolumeSpec]) -> Result<Vec<String>> {
         Ok(Vec::new())
@@ -68,5 +73,44 @@ pub trait Provider: Send + Sync + 'static {
     /// The value of the `provider` label in metrics.
     fn name(&self) -> &str {
         "custom"
+    }
+}
+
+#[async_trait]
+impl<P: Provider + ?Sized> Provider for Arc<P> {
+    async fn create_machine(&self, request: &MachineRequest) -> Result<Vm> {
+        P::create_machine(self, request).await
+    }
+
+    async fn initialize_machine(&self, request: &MachineRequest) -> Result<Vm> {
+        P::initialize_machine(self, request).await
+    }
+
+    async fn get_machine_status(&self, request: &MachineRequest) -> Result<Vm> {
+        P::get_machine_status(self, request).await
+    }
+
+    async fn delete_machine(&self, request: &MachineRequest) -> Result<Deletion> {
+        P::delete_machine(self, request).await
+    }
+
+    async fn list_machines(&self, request: &ClassRequest) -> Result<BTreeMap<String, String>> {
+        P::list_machines(self, request).await
+    }
+
+    async fn list_vms(&self, request: &ClassRequest) -> Result<Vec<ListedVm>> {
+        P::list_vms(self, request).await
+    }
+
+    async fn get_volume_ids(&self, volumes: &[PersistentVolumeSpec]) -> Result<Vec<String>> {
+        P::get_volume_ids(self, volumes).await
+    }
+
+    fn same_vm(&self, machine_provider_id: &str, node_provider_id: &str) -> bool {
+        P::same_vm(self, machine_provider_id, node_provider_id)
+    }
+
+    fn name(&self) -> &str {
+        P::name(self)
     }
 }

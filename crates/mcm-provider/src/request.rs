@@ -114,6 +114,23 @@ pub struct Deletion {
     pub last_known_state: Option<String>,
 }
 
+/// A VM in a provider's list.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ListedVm {
+    /// Its ID.
+    pub provider_id: String,
+    /// The name of the Machine that it was created for.
+    pub machine_name: String,
+}
+
+impl ListedVm {
+    /// A VM with this ID, created for this Machine.
+    pub fn new(provider_id: impl Into<String>, machine_name: impl Into<String>) -> Self {
+        Self { provider_id: provider_id.into(), machine_name: machine_name.into() }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

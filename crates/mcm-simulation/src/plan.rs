@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use rand::{Rng as _, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 
 use crate::{
@@ -55,36 +55,36 @@ pub(crate) fn in_place(surge: usize) -> Value {
 impl Plan {
     /// The random mix of acts and faults that follows from the seed.
     pub fn random(seed: u64) -> Self {
-        let dice = &mut Dice(StdRng::seed_from_u64(seed));
+        let rng = &mut Rng(StdRng::seed_from_u64(seed));
         let strategies =
             [rolling(1, 0), rolling(0, 1), rolling(2, 1), in_place(0), in_place(1), json!({ "type": "Recreate" })];
         let pool = json!({
-            "replicas": dice.pick(&[1, 2, 3, 3, 4, 5]),
-            "strategy": dice.pick(&strategies),
-            "minReadySeconds": dice.pick(&[0, 0, 40]),
+            "replicas": rng.pick(&[1, 2, 3, 3, 4, 5]),
+            "strategy": rng.pick(&strategies),
+            "minReadySeconds": rng.pick(&[0, 0, 40]),
         });
         let mut weather = Weather {
-            crash: dice.pick(&[0.0, 0.01, 0.04]),
-            mishap: dice.pick(&[0.0, 0.02, 0.1]),
-            api_latency: Duration::from_millis(dice.pick(&[5, 50, 700])),
-            cloud_latency: secs(dice.pick(&[0, 1, 8])),
-            cloud_lag: secs(dice.pick(&[0, 10])),
-            cloud_linger: secs(dice.pick(&[0, 5, 60])),
+            crash: rng.pick(&[0.0, 0.01, 0.04]),
+            mishap: rng.pick(&[0.0, 0.02, 0.1]),
+            api_latency: Duration::from_millis(rng.pick(&[5, 50, 700])),
+            cloud_latency: secs(rng.pick(&[0, 1, 8])),
+            cloud_lag: secs(rng.pick(&[0, 10])),
+            cloud_linger: secs(rng.pick(&[0, 5, 60])),
             ..Weather::default()
         };
-        let number = dice.0.random_range(3..=MOST_ACTS);
+        let number = rng.0.random_range(3..=MOST_ACTS);
         let mut acts: Vec<_> =
-            (0..number).map(|_| (dice.act(), dice.time(&[secs(1), secs(15), LONGEST_PAUSE]))).collect();
-        let (web_pods, prunes) = (dice.pick(&[0, 2, 3]), dice.0.random());
+            (0..number).map(|_| (rng.act(), rng.time(&[secs(1), secs(15), LONGEST_PAUSE]))).collect();
+        let (web_pods, prunes) = (rng.pick(&[0, 2, 3]), rng.0.random());
         // New choices are drawn last, so that a seed keeps the plan with which it found a bug.
-        weather.has_no_look_up = dice.0.random_bool(0.2);
-        (weather.hides_leases, weather.detach) = (dice.0.random_bool(0.3), secs(dice.pick(&[0, 0, 25])));
-        for _ in 0..dice.pick(&[0, 1, 2, 4]) {
-            let place = dice.0.random_range(0..=acts.len());
-            let hazard = dice.hazard().into_iter().map(|act| (act, dice.time(&[secs(1), secs(15), secs(60)])));
+        weather.has_no_look_up = rng.0.random_bool(0.2);
+        (weather.hides_leases, weather.detach) = (rng.0.random_bool(0.3), secs(rng.pick(&[0, 0, 25])));
+        for _ in 0..rng.pick(&[0, 1, 2, 4]) {
+            let place = rng.0.random_range(0..=acts.len());
+            let hazard = rng.hazard().into_iter().map(|act| (act, rng.time(&[secs(1), secs(15), secs(60)])));
             acts.splice(place..place, hazard.collect::<Vec<_>>());
         }
-        let downtime = secs(dice.pick(&[0, 0, 0, 70]));
+        let downtime = secs(rng.pick(&[0, 0, 0, 70]));
         Self { seed, pool, web_pods, prunes, weather, acts, crash: None, downtime, sabotage: None, unguarded: None }
     }
 
@@ -94,9 +94,9 @@ impl Plan {
     }
 }
 
-struct Dice(StdRng);
+struct Rng(StdRng);
 
-impl Dice {
+impl Rng {
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices.choose(&mut self.0).unwrap_or(&choices[0]).clone()
     }

@@ -10,7 +10,7 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 use mcm_api::Metadata;
-use mcm_core::unreadable;
+use mcm_core::kit::Observed;
 use serde::{Deserialize, de::DeserializeOwned, de::IgnoredAny};
 use serde_json::Value;
 
@@ -69,9 +69,9 @@ impl Cluster {
         self.list_as::<K, K>(filter).await
     }
 
-    /// One object that does not parse must not hide the others, so it gets a stand-in.
-    pub async fn list_leniently<K: Kind>(&self, filter: Filter<'_>) -> Result<Vec<K>, Failure> {
-        Ok(self.list_as::<K, DeserializeGuard<K>>(filter).await?.into_iter().map(readable).collect())
+    /// One object that does not parse must not hide the others.
+    pub async fn list_leniently<K: Kind>(&self, filter: Filter<'_>) -> Result<Vec<Observed<K>>, Failure> {
+        Ok(self.list_as::<K, DeserializeGuard<K>>(filter).await?.into_iter().map(observed).collect())
     }
 
     /// Lists the kind `K` page by page, and reads each object as a `T`.
@@ -139,9 +139,8 @@ impl Cluster {
     }
 }
 
-/// The object, or a stand-in that says why it cannot be read.
-pub fn readable<K: Kind>(object: DeserializeGuard<K>) -> K {
-    object.0.unwrap_or_else(|invalid| unreadable::stand_in(invalid.metadata, &invalid.error))
+pub fn observed<K: Kind>(object: DeserializeGuard<K>) -> Observed<K> {
+    object.0.map_or_else(|invalid| Observed::unreadable(invalid.metadata, &invalid.error), Observed::from)
 }
 
 fn url_of<K: Kind>(object: &K) -> Request {

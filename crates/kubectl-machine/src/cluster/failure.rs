@@ -3,7 +3,7 @@
 use std::{error::Error, fmt, time::Duration};
 
 use kube::core::Status;
-use mcm_core::text::{clipped, span};
+use mcm_core::text::{clipped, go_duration};
 
 #[derive(Debug)]
 pub struct Failure {
@@ -38,7 +38,10 @@ impl Failure {
     }
 
     pub fn silent(host: &str, task: &str, waited: Duration) -> Self {
-        Self { code: None, line: format!("cannot {task}: the cluster at {host} gave no answer in {}", span(waited)) }
+        Self {
+            code: None,
+            line: format!("cannot {task}: the cluster at {host} gave no answer in {}", go_duration(waited)),
+        }
     }
 
     /// Whether the object changed after it was read.

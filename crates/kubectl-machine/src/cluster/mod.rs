@@ -5,7 +5,7 @@ mod config;
 mod failure;
 
 use anyhow::Result;
-pub use api::{Cluster, Filter, Kind, readable};
+pub use api::{Cluster, Filter, Kind, observed};
 pub use config::Source;
 pub use failure::Failure;
 use tokio::sync::OnceCell;

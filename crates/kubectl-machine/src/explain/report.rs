@@ -11,7 +11,8 @@ use mcm_api::{
 };
 use mcm_core::{
     forecast::{Subject, Verdict},
-    taints, unreadable,
+    kit::ParseErrors,
+    taints,
     view::{Name, Node},
 };
 use serde::Serialize;
@@ -29,8 +30,10 @@ pub const SELECTION: &str = "its selection for an in-place update";
 
 /// What was observed.
 #[derive(Clone, Debug, Default)]
-pub struct Seen {
+pub struct Snapshot {
     pub machine: Machine,
+    /// Says so if the Machine does not parse.
+    pub errors: ParseErrors,
     pub node: Option<Node>,
     /// What is on the Node, if that could be read.
     pub workload: Option<Workload>,
@@ -86,18 +89,18 @@ pub struct Happening {
 }
 
 impl Explanation {
-    pub fn new(seen: &Seen, target: &Source, now: Timestamp) -> Self {
-        let (machine, node) = (&seen.machine, seen.node.as_ref());
+    pub fn new(snapshot: &Snapshot, target: &Source, now: Timestamp) -> Self {
+        let (machine, node) = (&snapshot.machine, snapshot.node.as_ref());
         let draining_since = deadline::draining_since(machine, node);
         let phase_since = machine.deleted_at().unwrap_or(machine.phase_since());
         let candidate_since = node.and_then(candidate_since).filter(|_| *machine.phase() == Phase::Running);
         let told_by_node = draining_since.map(|_| "its drain").or(candidate_since.map(|_| SELECTION));
-        let waiting_for = waiting_for(machine).or(told_by_node.map(Into::into));
+        let waiting_for = waiting_for(machine, &snapshot.errors).or(told_by_node.map(Into::into));
         let blocked_since = machine.status.blockers.first().and_then(|blocker| Some(blocker.since.as_ref()?.0));
         let waiting_since = blocked_since.or(draining_since).or(candidate_since).unwrap_or(phase_since);
-        let unreadable = unreadable::problem(machine).map(|problem| format!("the Machine cannot be read: {problem}"));
+        let unreadable = snapshot.errors.of(machine).map(|problem| format!("the Machine cannot be read: {problem}"));
 
-        let mut events: Vec<_> = seen.events.iter().map(Happening::of).collect();
+        let mut events: Vec<_> = snapshot.events.iter().map(Happening::of).collect();
         events.sort_by_key(|event| event.at);
         Self {
             machine: Name::of(machine),
@@ -107,7 +110,7 @@ impl Explanation {
             addresses: machine.status.addresses.clone(),
             node: machine.node_name().map(Into::into),
             node_state: node.map(node_state).unwrap_or_default(),
-            phase: phase_name(machine).into(),
+            phase: phase_name(machine, &snapshot.errors).into(),
             phase_since,
             preserved_until: preserved_until(machine),
             waiting_since: waiting_for.as_ref().map(|_| waiting_since),
@@ -115,20 +118,20 @@ impl Explanation {
             last_operation: machine.status.last_operation.clone(),
             deadline: deadline::next(machine, node).filter(|_| unreadable.is_none()),
             is_draining: draining_since.is_some(),
-            blockers: blockers(seen, target, now),
-            taint_evictions: taint_evictions(seen, now),
+            blockers: blockers(snapshot, target, now),
+            taint_evictions: taint_evictions(snapshot, now),
             events: events.split_off(events.len().saturating_sub(MOST_EVENTS)),
-            gaps: unreadable.into_iter().chain(seen.gaps.iter().cloned()).collect(),
+            gaps: unreadable.into_iter().chain(snapshot.gaps.iter().cloned()).collect(),
         }
     }
 }
 
 /// What the Machine waits for. Upstream does not say, and its CRDs prune our field, so then the phase must tell.
-pub fn waiting_for(machine: &Machine) -> Option<String> {
+pub fn waiting_for(machine: &Machine, errors: &ParseErrors) -> Option<String> {
     let status = &machine.status;
     let what = match machine.phase() {
         _ if !status.waiting_for.is_empty() => &status.waiting_for,
-        _ if unreadable::problem(machine).is_some() => return None,
+        _ if errors.of(machine).is_some() => return None,
         _ if deadline::draining_since(machine, None).is_some() => "its drain",
         _ if machine.is_deleting() && machine.node_name().is_none() => "its VM to go",
         _ if machine.is_deleting() => "its VM and its Node to go",
@@ -153,15 +156,15 @@ fn candidate_since(node: &Node) -> Option<Timestamp> {
 }
 
 /// The controller alone knows of webhooks and volumes. The forecast alone has exact fixes, and needs no controller.
-fn blockers(seen: &Seen, target: &Source, now: Timestamp) -> Option<Vec<Finding>> {
-    let machine = &seen.machine;
+fn blockers(snapshot: &Snapshot, target: &Source, now: Timestamp) -> Option<Vec<Finding>> {
+    let machine = &snapshot.machine;
     let node = machine.node_name().unwrap_or_default();
     let mut all: Vec<_> = machine.status.blockers.iter().map(|blocker| Finding::reported(blocker, node)).collect();
     let is_drained = machine.is_deleting() && deadline::draining_since(machine, None).is_none();
-    let Some(workload) = seen.workload.as_ref().filter(|_| !is_drained) else {
+    let Some(workload) = snapshot.workload.as_ref().filter(|_| !is_drained) else {
         return (!all.is_empty()).then_some(all);
     };
-    let drain = match &seen.node {
+    let drain = match &snapshot.node {
         Some(node) if !machine.is_deleting() && deadline::draining_since(machine, Some(node)).is_some() => {
             Drain::Machine(Name::of(machine), Subject::keeping_vm(machine, node, now))
         }
@@ -178,8 +181,8 @@ fn blockers(seen: &Seen, target: &Source, now: Timestamp) -> Option<Vec<Finding>
     Some(all)
 }
 
-fn taint_evictions(seen: &Seen, now: Timestamp) -> Vec<TaintEviction> {
-    let (Some(node), Some(workload)) = (&seen.node, &seen.workload) else { return Vec::new() };
+fn taint_evictions(snapshot: &Snapshot, now: Timestamp) -> Vec<TaintEviction> {
+    let (Some(node), Some(workload)) = (&snapshot.node, &snapshot.workload) else { return Vec::new() };
     let running = workload.pods.iter().filter(|pod| pod.node == node.name() && !pod.is_deleting());
     let mut evictions: Vec<_> = running
         .filter_map(|pod| {

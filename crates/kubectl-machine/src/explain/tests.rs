@@ -6,8 +6,8 @@ use crate::{
     fixtures::{at, budget, machine, merged, narrow, node, pod, shown, stuck_machine},
 };
 
-fn explained(seen: &Seen) -> String {
-    shown(&Explanation::new(seen, &Source::default(), at(0)), narrow())
+fn explained(snapshot: &Snapshot) -> String {
+    shown(&Explanation::new(snapshot, &Source::default(), at(0)), narrow())
 }
 
 fn described(description: String) -> Value {
@@ -23,7 +23,8 @@ fn a_drain_under_upstream_is_explained_from_the_cluster() {
         "metadata": {}, "involvedObject": { "kind": "Node" }, "type": "Normal", "reason": "NodeNotSchedulable",
         "message": "Node status is now: NodeNotSchedulable", "lastTimestamp": at(-290), "count": 2,
     });
-    insta::assert_snapshot!(explained(&Seen {
+    insta::assert_snapshot!(explained(&Snapshot {
+        errors: Default::default(),
         machine: stuck_machine(),
         node: Some(node(name, json!({ "spec": { "unschedulable": true, "taints": [taint] } }))),
         workload: Some(Workload {
@@ -45,10 +46,10 @@ fn without_the_target_cluster_the_controllers_blockers_still_show() {
     let status = json!({ "waitingFor": "pod shop/db-0", "blockers": [blocker] });
     let patch =
         json!({ "metadata": { "deletionTimestamp": at(-60) }, "spec": { "drainTimeout": "5m" }, "status": status });
-    insta::assert_snapshot!(explained(&Seen {
+    insta::assert_snapshot!(explained(&Snapshot {
         machine: machine("solo", None, "Terminating", patch),
         gaps: vec!["cannot reach the cluster at 127.0.0.1:6443: Connection refused".into()],
-        ..Seen::default()
+        ..Snapshot::default()
     }));
 }
 

@@ -14,8 +14,8 @@ use k8s_openapi::api::{
 use mcm_api::{Machine, Metadata, Phase};
 use mcm_core::{
     forecast::{Scalable, Subject},
-    validate::is_object_name,
-    view::{Budget, Name, Node, Pod},
+    model::validate::is_object_name,
+    view::{Name, Node, Pdb, Pod},
 };
 
 use super::Forecast;
@@ -73,7 +73,7 @@ impl Drain {
 #[derive(Clone, Debug, Default)]
 pub struct Workload {
     pub pods: Vec<Arc<Pod>>,
-    pub budgets: Vec<Arc<Budget>>,
+    pub budgets: Vec<Arc<Pdb>>,
     pub scalables: Vec<Scalable>,
 }
 
@@ -91,7 +91,7 @@ impl Workload {
             leaving.entry(pod.namespace_name()).or_default().push(pod);
         }
 
-        let mut budgets: Vec<Budget> = Vec::new();
+        let mut budgets: Vec<Pdb> = Vec::new();
         for filter in covering(leaving.keys().copied().collect()) {
             budgets.extend(target.list(filter).await?);
         }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use mcm_api::{BlockerStatus, Metadata};
 use mcm_core::{
-    forecast::{self, Change, Exemption, Limit, Risk, Seen, Verdict},
-    view::{Budget, Name, Pod},
+    forecast::{self, Change, Exemption, Limit, Risk, Snapshot, Verdict},
+    view::{Name, Pdb, Pod},
 };
 use serde::Serialize;
 use serde_json::json;
@@ -71,7 +71,7 @@ impl Forecast {
     pub fn new(drains: &[Drain], workload: &Workload, target: &Source, now: Timestamp) -> Self {
         let subjects: Vec<_> = drains.iter().filter_map(Drain::subject).cloned().collect();
         let Workload { pods, budgets, scalables } = workload;
-        let forecast = forecast::forecast(&Seen { subjects: &subjects, pods, budgets, scalables, now });
+        let forecast = forecast::forecast(&Snapshot { subjects: &subjects, pods, budgets, scalables, now });
 
         let outlook = |drain: &Drain| {
             let own = drain.node().and_then(|node| forecast.nodes.get(node)).copied().unwrap_or_default();
@@ -94,7 +94,7 @@ impl Forecast {
 }
 
 impl Finding {
-    fn new(finding: &forecast::Finding, budgets: &[Arc<Budget>], target: &Source) -> Self {
+    fn new(finding: &forecast::Finding, budgets: &[Arc<Pdb>], target: &Source) -> Self {
         let kubectl = |change| kubectl(change, budgets, target);
         Self {
             verdict: finding.verdict(),
@@ -148,7 +148,7 @@ fn placed(pods: &[Arc<Pod>]) -> Vec<PlacedPod> {
 }
 
 /// Names are joined to their kind, because a budget's may start with a dash.
-fn kubectl(change: &Change, budgets: &[Arc<Budget>], target: &Source) -> String {
+fn kubectl(change: &Change, budgets: &[Arc<Pdb>], target: &Source) -> String {
     let (object, words): (_, Vec<String>) = match change {
         Change::EditBudget { budget, limit, releases_unready } => {
             // A budget may have only one of the two limits, so the other goes if it is there.

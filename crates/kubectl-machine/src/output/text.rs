@@ -1,7 +1,7 @@
 //! Words, times and commands, made safe to show.
 
 use jiff::Timestamp;
-use mcm_core::{text::clock, time::between};
+use mcm_core::{text::rfc3339, time::between};
 
 /// Whether a terminal might obey the character, or reorder the text around it.
 fn is_dangerous(c: char) -> bool {
@@ -60,8 +60,8 @@ pub fn age(start: Timestamp, end: Timestamp) -> String {
 /// A time, and how far it is from now.
 pub fn moment(time: Timestamp, now: Timestamp) -> String {
     match time <= now {
-        true => format!("{} ({} ago)", clock(time), age(time, now)),
-        false => format!("{} (in {})", clock(time), age(now, time)),
+        true => format!("{} ({} ago)", rfc3339(time), age(time, now)),
+        false => format!("{} (in {})", rfc3339(time), age(now, time)),
     }
 }
 

@@ -9,7 +9,7 @@ use mcm_api::{
         label::{FREEZE, SCALE_UP_DISABLED},
     },
 };
-use mcm_core::{text::clock, unreadable};
+use mcm_core::text::rfc3339;
 use serde_json::{Value, json};
 
 use crate::fleet::{Fleet, preserved_until};
@@ -41,8 +41,11 @@ impl Intent {
     pub fn plan<'a>(self, fleet: &'a Fleet, machine: &'a Machine, now: Timestamp) -> Result<Plan<'a>> {
         let (name, set) = (machine.name(), fleet.set_of(machine));
         let deployment = set.and_then(|set| fleet.deployment_of(set));
-        let problems =
-            [unreadable::problem(machine), set.and_then(unreadable::problem), deployment.and_then(unreadable::problem)];
+        let problems = [
+            fleet.errors.of(machine),
+            set.and_then(|it| fleet.errors.of(it)),
+            deployment.and_then(|it| fleet.errors.of(it)),
+        ];
         if let Some(problem) = problems.into_iter().flatten().next() {
             bail!("Machine {name} or its pool cannot be read: {problem}");
         }
@@ -101,7 +104,7 @@ fn shrink_deployment<'a>(
     );
     let (words, replicas) = one_less("MachineDeployment", deployment.name(), deployment.spec.replicas)?;
     let entries: Vec<_> = listed(deployment).chain([name]).collect();
-    let annotations = json!({ TRIGGER_DELETION: entries.join(","), SCALER_TIME: clock(now) });
+    let annotations = json!({ TRIGGER_DELETION: entries.join(","), SCALER_TIME: rfc3339(now) });
     let patch = json!({ "metadata": { "annotations": annotations }, "spec": { "replicas": replicas } });
     Ok((words, vec![Step::PatchDeployment(deployment, patch)]))
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use mcm_api::{MachineSet, MachineTemplate, Metadata, keys::annotation::REVISION_HISTORY};
-use mcm_core::{fleet::revision, text::some_of};
+use mcm_core::{pool::revision, text::some_of};
 use serde::Serialize;
 
 use crate::{

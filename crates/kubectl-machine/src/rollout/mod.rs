@@ -12,7 +12,7 @@ use anyhow::{Result, anyhow, bail};
 use edit::{Edit, Receipt};
 use history::History;
 use jiff::Timestamp;
-use mcm_core::text::span;
+use mcm_core::text::go_duration;
 use progress::{Bar, Progress, State};
 
 use crate::{
@@ -35,7 +35,7 @@ pub async fn run(clusters: &Clusters<'_>, screen: &mut Screen, command: &Rollout
             ensure_not_stalled(&progress)?;
         }
         Rollout::Status { pool, timeout, .. } => {
-            let late = |_| anyhow!("the rollout of {} is not complete after {}", pool.name, span(*timeout));
+            let late = |_| anyhow!("the rollout of {} is not complete after {}", pool.name, go_duration(*timeout));
             let following = follow(clusters, screen, &pool.name);
             return tokio::time::timeout(or_for_ever(*timeout), following).await.map_err(late)?;
         }

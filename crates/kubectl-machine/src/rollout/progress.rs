@@ -2,19 +2,25 @@
 
 use anyhow::{Result, ensure};
 use mcm_api::{
-    ConditionStatus, Machine, MachineDeployment, Metadata, OperationState, Orchestration, Phase, StrategyType,
+    ConditionStatus, Machine, MachineDeployment, Metadata, OperationState, Orchestration, StrategyType,
     keys::{condition::PROGRESSING, label::UPDATE_SELECTED},
 };
-use mcm_core::text::clipped;
+use mcm_core::{
+    kit::ParseErrors,
+    model::{
+        preserve::is_failed_and_kept,
+        rollout::{STALLED, is_available, is_complete},
+    },
+    text::clipped,
+};
 use serde::Serialize;
 
 use crate::{
     explain::waiting_for,
-    fleet::{Fleet, is_available, preserved_until},
+    fleet::Fleet,
     output::{Page, Report, Tone},
 };
 
-const STALLED: &str = "ProgressDeadlineExceeded";
 const BAR_WIDTH: usize = 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -54,12 +60,12 @@ impl Progress {
 
         let replicas = deployment.spec.replicas.try_into().unwrap_or(0);
         let ready = updated.iter().filter(|machine| is_available(machine)).count();
-        let preserved = updated.iter().filter(|machine| is_kept(machine)).count();
+        let preserved = updated.iter().filter(|machine| is_failed_and_kept(machine)).count();
         let is_observed = deployment.status.observed_generation >= deployment.metadata.generation.unwrap_or(0);
         let state = match deployment.spec.paused {
             _ if !is_observed => State::Unobserved,
             false if deployment.spec.rollback_to.is_some() => State::Unobserved,
-            _ if all.len() == replicas && ready + preserved == replicas => State::Complete,
+            _ if is_complete(replicas, all.len(), updated.iter().copied()) => State::Complete,
             true => State::Paused,
             false if has_stalled(deployment) => State::Stalled,
             false => State::Rolling,
@@ -67,7 +73,7 @@ impl Progress {
         let (updated, old) = (updated.len(), all.len() - updated.len());
         let your_turn =
             (old > 0 && is_manual(deployment)).then(|| format!("label a Node {UPDATE_SELECTED}=true to go on"));
-        let held_by = holder(&all).or(your_turn).filter(|_| state != State::Complete);
+        let held_by = holder(&all, &fleet.errors).or(your_turn).filter(|_| state != State::Complete);
         Ok(Self { name: name.into(), state, replicas, updated, ready, preserved, old, held_by })
     }
 
@@ -89,10 +95,6 @@ impl Progress {
     }
 }
 
-fn is_kept(machine: &Machine) -> bool {
-    *machine.phase() == Phase::Failed && preserved_until(machine).is_some()
-}
-
 fn is_manual(deployment: &MachineDeployment) -> bool {
     let strategy = &deployment.spec.strategy;
     let update = strategy.in_place_update.as_ref().filter(|_| strategy.kind == StrategyType::InPlaceUpdate);
@@ -105,9 +107,10 @@ fn has_stalled(deployment: &MachineDeployment) -> bool {
 }
 
 /// The Machine that is in trouble, or else has waited longest.
-fn holder(machines: &[&Machine]) -> Option<String> {
+fn holder(machines: &[&Machine], errors: &ParseErrors) -> Option<String> {
     let has_failed = |machine: &Machine| machine.status.last_operation.state == OperationState::Failed;
-    let waiting = machines.iter().filter(|it| !is_kept(it)).filter_map(|it| Some((*it, waiting_for(it)?)));
+    let waiting =
+        machines.iter().filter(|it| !is_failed_and_kept(it)).filter_map(|it| Some((*it, waiting_for(it, errors)?)));
     let (machine, what) = waiting.min_by_key(|(it, _)| (!has_failed(it), it.phase_since(), it.name()))?;
     let lasting = machine.status.blockers.iter().find(|blocker| !blocker.waiting_helps);
     Some(match (lasting, has_failed(machine)) {

@@ -11,15 +11,15 @@ use mcm_api::{
     keys::condition::{FROZEN, PROGRESSING, REPLICA_FAILURE},
 };
 use mcm_core::{
-    fleet::revision,
-    text::{clipped, clock},
-    unreadable,
+    model::rollout::is_available,
+    pool::revision,
+    text::{clipped, rfc3339},
 };
 use serde::Serialize;
 
 use crate::{
     explain::{SELECTION, waiting_for},
-    fleet::{Fleet, is_available, phase_name, preserved_until},
+    fleet::{Fleet, phase_name, preserved_until},
 };
 
 /// A note is a pointer: `explain` has the whole text.
@@ -85,7 +85,7 @@ impl Tree {
                 items.extend(
                     lone_sets
                         .map(|it| set(fleet, it, Standing::Alone))
-                        .chain(lone_machines.map(|it| machine(it, Standing::Alone))),
+                        .chain(lone_machines.map(|it| machine(fleet, it, Standing::Alone))),
                 );
                 items.sort_by(|one, other| one.namespace.cmp(&other.namespace));
                 items
@@ -96,9 +96,13 @@ impl Tree {
 }
 
 impl Entry {
-    fn new<K: Resource<DynamicType = ()>>(object: &K, status: String, (health, note): (Health, String)) -> Self {
-        let unreadable =
-            unreadable::problem(object).map(|problem| (Health::Problem, format!("cannot be read: {problem}")));
+    fn new<K: Resource<DynamicType = ()>>(
+        fleet: &Fleet,
+        object: &K,
+        status: String,
+        (health, note): (Health, String),
+    ) -> Self {
+        let unreadable = fleet.errors.of(object).map(|problem| (Health::Problem, format!("cannot be read: {problem}")));
         let (health, note) = unreadable.unwrap_or((health, note));
         Self {
             kind: K::kind(&()).into(),
@@ -139,7 +143,7 @@ fn deployment(fleet: &Fleet, deployment: &MachineDeployment) -> Entry {
     Entry {
         class: spec.template.spec.class.name.clone(),
         children: sets.iter().map(|it| set(fleet, it, standing(it))).collect(),
-        ..Entry::new(deployment, format!("{ready}/{} ready", spec.replicas), judgement)
+        ..Entry::new(fleet, deployment, format!("{ready}/{} ready", spec.replicas), judgement)
     }
 }
 
@@ -153,14 +157,14 @@ fn set(fleet: &Fleet, set: &MachineSet, standing: Standing) -> Entry {
         None if standing == Standing::Alone => (health, String::new()),
         None => (health, format!("revision {}{}", revision(set), if is_old { ", old" } else { "" })),
     };
-    let children: Vec<_> = fleet.machines_of(set).map(|it| machine(it, standing)).collect();
-    let entry = Entry::new(set, format!("{ready}/{} ready", set.spec.replicas), judgement);
+    let children: Vec<_> = fleet.machines_of(set).map(|it| machine(fleet, it, standing)).collect();
+    let entry = Entry::new(fleet, set, format!("{ready}/{} ready", set.spec.replicas), judgement);
     let is_history = is_old && children.is_empty() && entry.health == Health::Fine;
     Entry { class: set.spec.template.spec.class.name.clone(), is_history, children, ..entry }
 }
 
-fn machine(machine: &Machine, standing: Standing) -> Entry {
-    let (operation, wait) = (&machine.status.last_operation, waiting_for(machine));
+fn machine(fleet: &Fleet, machine: &Machine, standing: Standing) -> Entry {
+    let (operation, wait) = (&machine.status.last_operation, waiting_for(machine, &fleet.errors));
     let lasting = machine.status.blockers.iter().find(|blocker| !blocker.waiting_helps);
     let is_ill = matches!(
         machine.phase(),
@@ -175,12 +179,12 @@ fn machine(machine: &Machine, standing: Standing) -> Entry {
         _ if standing == Standing::ToBeUpdated => (Health::Busy, format!("waits for {SELECTION}")),
         _ => (Health::Fine, String::new()),
     };
-    let preservation = preserved_until(machine).map(|until| format!("preserved until {}", clock(until)));
+    let preservation = preserved_until(machine).map(|until| format!("preserved until {}", rfc3339(until)));
     let note = preservation.into_iter().chain([note]).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ");
     Entry {
         class: machine.spec.class.name.clone(),
         node: machine.node_name().map(Into::into),
-        ..Entry::new(machine, phase_name(machine).into(), (health, note))
+        ..Entry::new(fleet, machine, phase_name(machine, &fleet.errors).into(), (health, note))
     }
 }
 

@@ -2,9 +2,9 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
+mod conventions;
 mod evictions;
 mod manifests;
-mod manners;
 mod modes;
 mod operating;
 mod scale;

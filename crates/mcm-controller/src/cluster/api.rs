@@ -1,6 +1,9 @@
 //! Single requests. Each has a deadline, and none that writes is sent without the Leases.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::{Method, Request};
@@ -16,8 +19,8 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Error, Result, list::Scans};
-use crate::{metrics::Metrics, rate::Rate};
+use super::error::{Error, Result};
+use crate::{runtime::Rate, telemetry::Metrics};
 
 /// For a read, and for the body of any answer.
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -32,9 +35,9 @@ pub(super) type Built = std::result::Result<Request<Vec<u8>>, kube::core::reques
 
 /// Until when this process may act. Without leader election, that is for ever.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Lease(Arc<Mutex<Option<Instant>>>);
+pub(crate) struct LeaderGuard(Arc<Mutex<Option<Instant>>>);
 
-impl Lease {
+impl LeaderGuard {
     pub fn set(&self, until: Instant) {
         *self.0.lock() = Some(until);
     }
@@ -48,8 +51,19 @@ impl Lease {
 #[derive(Clone)]
 pub(crate) struct Api {
     link: Arc<Link>,
-    lease: Lease,
+    leader: LeaderGuard,
     rate: Option<Arc<Mutex<Rate>>>,
+}
+
+/// What is known of the cost of a consistent list of one node's pods.
+///
+/// From Kubernetes 1.31, with a recent etcd, the server's cache answers it. Otherwise it is a scan, and it is cheaper to
+/// read the present version and then ask the cache for no less.
+#[derive(Default)]
+pub(super) struct Scans {
+    pub are_slow: AtomicBool,
+    /// When the last read of the version was sent, and what it gave.
+    pub probe: tokio::sync::Mutex<Option<(Instant, String)>>,
 }
 
 struct Link {
@@ -63,12 +77,12 @@ struct Link {
 impl Api {
     pub fn new(client: Client, host: String, metrics: Arc<Metrics>) -> Self {
         let link = Link { client: Mutex::new(client), host, stalled: Notify::new(), scans: Scans::default(), metrics };
-        Self { link: Arc::new(link), lease: Lease::default(), rate: None }
+        Self { link: Arc::new(link), leader: LeaderGuard::default(), rate: None }
     }
 
     /// The same server, for the controllers: they write only under the lease, and keep to the rate.
-    pub fn restricted(&self, lease: Lease, rate: Option<Rate>) -> Self {
-        Self { link: Arc::clone(&self.link), lease, rate: rate.map(|rate| Arc::new(Mutex::new(rate))) }
+    pub fn restricted(&self, leader: LeaderGuard, rate: Option<Rate>) -> Self {
+        Self { link: Arc::clone(&self.link), leader, rate: rate.map(|rate| Arc::new(Mutex::new(rate))) }
     }
 
     pub fn host(&self) -> &str {
@@ -137,7 +151,7 @@ impl Api {
             sleep(wait).await;
         }
         let method = request.method().clone();
-        if method != Method::GET && !self.lease.is_held() {
+        if method != Method::GET && !self.leader.is_held() {
             return Err(Error::NotSent("this process no longer holds its Lease".into()));
         }
         let (client, began) = (self.link.client.lock().clone(), Instant::now());

@@ -10,10 +10,13 @@ use std::{
     time::Duration,
 };
 
+use kube::Resource;
 use mcm_api::Metadata;
+use mcm_core::kit::Observed;
+use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::Kind;
+use super::change::Change;
 
 /// How long a deleted object is kept from coming back: longer than any request or watch can lag.
 const TOMBSTONE_LIFE: Duration = Duration::from_mins(5);
@@ -22,14 +25,23 @@ const TOMBSTONE_LIFE: Duration = Duration::from_mins(5);
 pub(crate) type Term<'a> = (&'static str, &'a str);
 /// The entries that an object has in the indexes.
 pub(crate) type Terms<'a> = Vec<(&'static str, Cow<'a, str>)>;
-/// An object before and after a change.
-pub(super) type Change<K> = (Option<Arc<K>>, Option<Arc<K>>);
+
+/// The index of the objects that do not parse. Such an object may refer to any other.
+pub(crate) const UNREADABLE: Term = ("unreadable", "");
+
+/// A kind that can be cached.
+pub(crate) trait Kind:
+    Resource<DynamicType = ()> + DeserializeOwned + Clone + Default + Send + Sync + 'static
+{
+}
+
+impl<K: Resource<DynamicType = ()> + DeserializeOwned + Clone + Default + Send + Sync + 'static> Kind for K {}
 
 /// Pairs of a value and the key of an object that has it.
 type Index = BTreeSet<(Box<str>, Arc<str>)>;
 
 struct Entry<K> {
-    object: Arc<K>,
+    object: Observed<K>,
     /// The tick at which it was last confirmed.
     tick: u64,
 }
@@ -40,7 +52,7 @@ pub(crate) struct Cache<K> {
     indexes: BTreeMap<&'static str, Index>,
     /// The UIDs of deleted objects, each with the tick of its deletion.
     tombstones: BTreeMap<Arc<str>, u64>,
-    burials: VecDeque<(Instant, Arc<str>)>,
+    tombstone_times: VecDeque<(Instant, Arc<str>)>,
     /// Counts what the cache is told, so that a list can tell what is newer than itself.
     tick: u64,
     /// Whether a consistent read has given something older than what was known before it.
@@ -53,20 +65,20 @@ fn version(object: &impl Metadata) -> Option<u128> {
 
 impl<K: Kind> Cache<K> {
     pub(super) fn new(terms: fn(&K) -> Terms<'_>) -> Self {
-        let (entries, indexes, tombstones, burials) = Default::default();
-        Self { entries, terms, indexes, tombstones, burials, tick: 0, has_gone_back: false }
+        let (entries, indexes, tombstones, tombstone_times) = Default::default();
+        Self { entries, terms, indexes, tombstones, tombstone_times, tick: 0, has_gone_back: false }
     }
 
-    pub fn get(&self, key: &str) -> Option<&Arc<K>> {
+    pub fn get(&self, key: &str) -> Option<&Observed<K>> {
         self.entries.get(key).map(|entry| &entry.object)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Arc<K>> {
+    pub fn all(&self) -> impl Iterator<Item = &Observed<K>> {
         self.entries.values().map(|entry| &entry.object)
     }
 
     /// The objects with this index entry, by name.
-    pub fn with<'a>(&'a self, (index, value): Term<'a>) -> impl Iterator<Item = &'a Arc<K>> {
+    pub fn with<'a>(&'a self, (index, value): Term<'a>) -> impl Iterator<Item = &'a Observed<K>> {
         let from = Bound::Included((Box::from(value), Arc::from("")));
         let entries = self.indexes.get(index).map(|index| index.range((from, Bound::Unbounded))).into_iter().flatten();
         entries.take_while(move |(found, _)| **found == *value).filter_map(|(_, key)| self.get(key))
@@ -83,7 +95,7 @@ impl<K: Kind> Cache<K> {
 
     /// Takes the object in, unless something newer is known. A consistent read that was sent at tick `read_at` also
     /// overrules what was known before it, because versions go backwards when etcd is restored.
-    pub(super) fn put(&mut self, key: &str, object: Arc<K>, read_at: Option<u64>) -> Option<Change<K>> {
+    pub(super) fn put(&mut self, key: &str, object: Observed<K>, read_at: Option<u64>) -> Option<Change<K>> {
         let counts = |tick: u64| read_at.is_none_or(|read_at| tick > read_at);
         if self.tombstones.get(object.id()).is_some_and(|tick| counts(*tick)) {
             return None;
@@ -92,7 +104,7 @@ impl<K: Kind> Cache<K> {
         self.tick += 1;
         if let Some(known) = self.entries.get_mut(key) {
             let is_same = known.object.meta().resource_version == object.meta().resource_version;
-            let is_newer = version(&*known.object).zip(version(&*object)).is_some_and(|(known, new)| known > new);
+            let is_newer = version(&known.object).zip(version(&object)).is_some_and(|(known, new)| known > new);
             let is_it = known.object.id() == object.id();
             if is_same && is_it || is_newer && counts(known.tick) {
                 // Even an older version shows that the object exists.
@@ -100,44 +112,54 @@ impl<K: Kind> Cache<K> {
                 return None;
             }
             self.has_gone_back |= is_newer;
-            if (self.terms)(&known.object) == (self.terms)(&object) {
-                let old = std::mem::replace(known, Entry { object: Arc::clone(&object), tick: self.tick });
-                return Some((Some(old.object), Some(object)));
+            let versions = known.object.parsed().zip(object.parsed());
+            if versions.is_some_and(|(old, new)| (self.terms)(old) == (self.terms)(new)) {
+                let old = std::mem::replace(known, Entry { object: object.clone(), tick: self.tick });
+                return Some(Change::new(Some(&old.object), Some(&object)));
             }
         }
         let old = self.take(key);
         let key: Arc<str> = key.into();
-        for (index, value) in (self.terms)(&object) {
-            self.indexes.entry(index).or_default().insert((value.into(), Arc::clone(&key)));
+        for (index, value) in self.terms_of(&object) {
+            self.indexes.entry(index).or_default().insert((value, Arc::clone(&key)));
         }
-        self.entries.insert(key, Entry { object: Arc::clone(&object), tick: self.tick });
-        Some((old, Some(object)))
+        self.entries.insert(key, Entry { object: object.clone(), tick: self.tick });
+        Some(Change::new(old.as_ref(), Some(&object)))
     }
 
     /// Records that the object with this UID is gone for good.
-    pub(super) fn bury(&mut self, key: &str, uid: &str) -> Option<Change<K>> {
+    pub(super) fn tombstone(&mut self, key: &str, uid: &str) -> Option<Change<K>> {
         let now = Instant::now();
-        while let Some((_, uid)) = self.burials.pop_front_if(|(at, _)| now - *at > TOMBSTONE_LIFE) {
+        while let Some((_, uid)) = self.tombstone_times.pop_front_if(|(at, _)| now - *at > TOMBSTONE_LIFE) {
             self.tombstones.remove(&uid);
         }
         self.tick += 1;
         let uid: Arc<str> = uid.into();
         if self.tombstones.insert(Arc::clone(&uid), self.tick).is_none() {
-            self.burials.push_back((now, Arc::clone(&uid)));
+            self.tombstone_times.push_back((now, Arc::clone(&uid)));
         }
         self.get(key).filter(|object| object.id() == &*uid)?;
-        Some((self.take(key), None))
+        Some(Change::new(self.take(key).as_ref(), None))
     }
 
     /// The objects that nothing has confirmed since that tick.
-    pub(super) fn unconfirmed_since(&self, tick: u64) -> impl Iterator<Item = &Arc<K>> {
+    pub(super) fn unconfirmed_since(&self, tick: u64) -> impl Iterator<Item = &Observed<K>> {
         self.entries.values().filter(move |entry| entry.tick <= tick).map(|entry| &entry.object)
     }
 
-    fn take(&mut self, key: &str) -> Option<Arc<K>> {
+    fn terms_of(&self, object: &Observed<K>) -> Vec<(&'static str, Box<str>)> {
+        let unreadable = object.error().map(|_| (UNREADABLE.0, UNREADABLE.1.into()));
+        (self.terms)(&object.or_empty())
+            .into_iter()
+            .map(|(index, value)| (index, value.into()))
+            .chain(unreadable)
+            .collect()
+    }
+
+    fn take(&mut self, key: &str) -> Option<Observed<K>> {
         let (key, entry) = self.entries.remove_entry(key)?;
-        for (index, value) in (self.terms)(&entry.object) {
-            self.indexes.entry(index).or_default().remove(&(value.into(), Arc::clone(&key)));
+        for (index, value) in self.terms_of(&entry.object) {
+            self.indexes.entry(index).or_default().remove(&(value, Arc::clone(&key)));
         }
         Some(entry.object)
     }
@@ -150,7 +172,7 @@ mod tests {
 
     use super::*;
 
-    fn machine(uid: &str, version: u32, class: &str) -> Arc<Machine> {
+    fn machine(uid: &str, version: u32, class: &str) -> Observed<Machine> {
         let metadata = json!({ "name": "m", "uid": uid, "resourceVersion": version.to_string() });
         serde_json::from_value::<Machine>(json!({ "metadata": metadata, "spec": { "class": { "name": class } } }))
             .unwrap()
@@ -166,10 +188,10 @@ mod tests {
         let mut cache = cache();
         cache.put("m", machine("a", 10, "large"), None);
         assert!(cache.put("m", machine("a", 9, "small"), None).is_none());
-        cache.bury("m", "a");
+        cache.tombstone("m", "a");
         assert!(cache.put("m", machine("a", 11, "small"), None).is_none());
         cache.put("m", machine("b", 12, "small"), None);
-        assert!(cache.bury("m", "a").is_none() && cache.get("m").is_some());
+        assert!(cache.tombstone("m", "a").is_none() && cache.get("m").is_some());
     }
 
     #[test]
@@ -201,7 +223,7 @@ mod tests {
         let mut cache = cache();
         cache.put("m", machine("a", 10, "large"), None);
         let sent_before = cache.tick();
-        cache.bury("m", "a");
+        cache.tombstone("m", "a");
         assert!(cache.put("m", machine("a", 10, "large"), Some(sent_before)).is_none());
         assert!(cache.put("m", machine("a", 5, "large"), Some(cache.tick())).is_some() && cache.take_gone_back());
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::core::Status;
 use mcm_core::{
-    lifecycle::{Trouble, TroubleKind},
+    kit::{ErrorKind, OperationError},
     text::clipped,
 };
 
@@ -90,9 +90,9 @@ impl Error {
         Duration::from_secs(status.details.as_ref().map_or(0, |details| details.retry_after_seconds.min(300)).into())
     }
 
-    pub fn trouble(&self) -> Trouble {
-        let kind = if self.is_lasting() { TroubleKind::Refused } else { TroubleKind::Passing };
-        Trouble { message: clipped(&self.to_string(), 400), kind }
+    pub fn to_operation_error(&self) -> OperationError {
+        let kind = if self.is_lasting() { ErrorKind::Refused } else { ErrorKind::Passing };
+        OperationError { message: clipped(&self.to_string(), 400), kind }
     }
 }
 

@@ -1,15 +1,18 @@
 //! Lists: the first, which fills a store, and the consistent ones that put it right.
 
-use std::{
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use kube::api::{ListParams, VersionMatch};
+use mcm_core::kit::Observed;
 use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Kind, Result, Store, api::parse, store::Page};
+use super::{
+    api::parse,
+    cache::Kind,
+    error::Result,
+    store::{Page, Store},
+};
 
 /// Small pages keep the peak of memory low.
 const PAGE: u32 = 100;
@@ -17,17 +20,6 @@ const PAGE: u32 = 100;
 const SCAN: Duration = Duration::from_millis(250);
 /// Drains that end within this time share one read of the server's version.
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
-
-/// What is known of the cost of a consistent list of one node's pods.
-///
-/// From Kubernetes 1.31, with a recent etcd, the server's cache answers it. Otherwise it is a scan, and it is cheaper to
-/// read the present version and then ask the cache for no less.
-#[derive(Default)]
-pub(super) struct Scans {
-    are_slow: AtomicBool,
-    /// When the last read of the version was sent, and what it gave.
-    probe: tokio::sync::Mutex<Option<(Instant, String)>>,
-}
 
 impl<K: Kind> Store<K> {
     /// Reads all objects afresh, and gives the list's version.
@@ -38,7 +30,7 @@ impl<K: Kind> Store<K> {
             None => self.list(ListParams::default().limit(PAGE), Some(tick)).await?,
         };
         let vanished: Vec<_> = self.read().unconfirmed_since(tick).cloned().collect();
-        vanished.iter().for_each(|object| self.bury(object));
+        vanished.iter().for_each(|object| self.tombstone(object));
         Ok(version)
     }
 
@@ -52,13 +44,13 @@ impl<K: Kind> Store<K> {
     }
 
     /// Reads afresh the objects with these labels, and any other that `matters`.
-    pub async fn reread(&self, labels: &str, matters: impl Fn(&K) -> bool) -> Result<()> {
+    pub async fn read_live(&self, labels: &str, matters: impl Fn(&Observed<K>) -> bool) -> Result<()> {
         let tick = self.read().tick();
         let label_selector = Some(labels.to_owned()).filter(|labels| !labels.is_empty());
         self.list(ListParams { label_selector, ..ListParams::default().limit(PAGE) }, Some(tick)).await?;
         let unlisted: Vec<_> = self.read().unconfirmed_since(tick).filter(|object| matters(object)).cloned().collect();
         for object in unlisted {
-            self.refresh(&object).await?;
+            self.refresh(&object.or_empty()).await?;
         }
         Ok(())
     }
@@ -102,13 +94,11 @@ impl<K: Kind> Store<K> {
     /// Lists into the cache, and gives the list's version.
     async fn list(&self, mut params: ListParams, read_at: Option<u64>) -> Result<String> {
         loop {
-            let page = Self::decode_page(&self.api.send(self.url().list(&params)).await?)?;
-            for item in page.items.into_iter().flatten() {
-                self.put(item, read_at);
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            let (metadata, items) = Self::decode_page(&self.api.send(self.url().list(&params)).await?)?;
+            items.into_iter().for_each(|item| self.put(item, read_at));
+            params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                return Ok(page.metadata.resource_version.unwrap_or_default());
+                return Ok(metadata.resource_version.unwrap_or_default());
             }
         }
     }

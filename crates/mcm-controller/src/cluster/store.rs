@@ -7,14 +7,21 @@ use kube::{
     core::{ListMeta, ObjectMeta},
 };
 use mcm_api::Metadata;
-use mcm_core::unreadable;
+use mcm_core::kit::Observed;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 use tokio::sync::{Notify, watch};
 use tracing::warn;
 
-use super::{Api, Cache, Error, Kind, Result, Term, Terms, Url, api::parse, cache::Change, patch};
+use super::{
+    api::{Api, Url, parse},
+    cache::{Cache, Kind, Term, Terms},
+    change::Change,
+    error::{Error, Result},
+    patch,
+};
+use crate::runtime::{Listeners, Source};
 
 /// Which objects a store holds.
 #[derive(Clone, Debug)]
@@ -35,13 +42,11 @@ pub(crate) struct Health {
     pub failure: Option<(Error, tokio::time::Instant)>,
 }
 
-type Listener<K> = Box<dyn Fn(Option<&K>, Option<&K>) + Send + Sync>;
-
 pub(crate) struct Store<K> {
     pub(super) api: Api,
     scope: Scope,
     cache: Mutex<Cache<K>>,
-    listener: Listener<K>,
+    listeners: Listeners<Change<K>>,
     pub(super) health: watch::Sender<Health>,
     /// The version up to which the watch has come.
     pub(super) version: Mutex<Option<String>>,
@@ -56,32 +61,43 @@ pub(super) struct Page<T> {
 }
 
 impl<K: Kind> Store<K> {
-    /// `listener` is told of each change, with the object before and after.
-    pub fn new(
-        api: &Api,
-        scope: Scope,
-        terms: fn(&K) -> Terms<'_>,
-        listener: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static,
-    ) -> Self {
-        let (cache, listener) = (Mutex::new(Cache::new(terms)), Box::new(listener));
-        let (health, version, gone_back) = Default::default();
-        Self { api: api.clone(), scope, cache, listener, health, version, gone_back }
+    pub(super) fn new(api: &Api, scope: Scope, terms: fn(&K) -> Terms<'_>) -> Self {
+        let (listeners, health, version, gone_back) = Default::default();
+        Self { api: api.clone(), scope, cache: Mutex::new(Cache::new(terms)), listeners, health, version, gone_back }
     }
 
     pub fn read(&self) -> MutexGuard<'_, Cache<K>> {
         self.cache.lock()
     }
 
-    pub fn get(&self, name: &str) -> Option<Arc<K>> {
+    pub fn get(&self, name: &str) -> Option<Observed<K>> {
         self.read().get(name).cloned()
     }
 
-    pub fn all(&self) -> Vec<Arc<K>> {
+    /// The object, if it exists and parses.
+    pub fn parsed(&self, name: &str) -> Option<Arc<K>> {
+        self.read().get(name)?.parsed().cloned()
+    }
+
+    pub fn all(&self) -> Vec<Observed<K>> {
         self.read().all().cloned().collect()
     }
 
-    pub fn with(&self, term: Term) -> Vec<Arc<K>> {
+    /// All objects, as [`Observed::or_empty`] gives them.
+    pub fn all_or_empty(&self) -> Vec<Arc<K>> {
+        self.read().all().map(Observed::or_empty).collect()
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.read().all().map(|object| object.name().into()).collect()
+    }
+
+    pub fn with(&self, term: Term) -> Vec<Observed<K>> {
         self.read().with(term).cloned().collect()
+    }
+
+    pub fn has_any(&self, term: Term) -> bool {
+        self.read().with(term).next().is_some()
     }
 
     pub fn health(&self) -> watch::Receiver<Health> {
@@ -100,63 +116,60 @@ impl<K: Kind> Store<K> {
         Api::url::<K>(object.meta().namespace.as_deref())
     }
 
-    fn key<'a>(&self, object: &'a K) -> Cow<'a, str> {
+    fn key<'a>(&self, object: &'a impl Metadata) -> Cow<'a, str> {
         match (&self.scope, &object.meta().namespace) {
             (Scope::Namespace(_), _) | (_, None) => object.name().into(),
             (_, Some(namespace)) => format!("{namespace}/{}", object.name()).into(),
         }
     }
 
-    /// An object that does not parse becomes a stand-in, so that it stops nothing but itself.
-    pub(super) fn decode(json: &[u8]) -> Result<K> {
+    /// An object that does not parse stops nothing but itself.
+    pub(super) fn decode(json: &[u8]) -> Result<Observed<K>> {
         #[derive(Deserialize)]
         struct Head {
             #[serde(deserialize_with = "mcm_api::without_managed_fields")]
             metadata: ObjectMeta,
         }
-        serde_json::from_slice(json)
-            .or_else(|error| Ok(unreadable::stand_in(parse::<Head>(json)?.metadata, &error.to_string())))
+        match serde_json::from_slice::<K>(json) {
+            Ok(object) => Ok(object.into()),
+            Err(error) => Ok(Observed::unreadable(parse::<Head>(json)?.metadata, &error.to_string())),
+        }
     }
 
     /// Nearly every page is read in one pass.
-    pub(super) fn decode_page(json: &[u8]) -> Result<Page<K>> {
-        serde_json::from_slice(json).or_else(|_| {
-            let Page::<&RawValue> { metadata, items } = parse(json)?;
-            let items = items.into_iter().flatten().map(|item| Self::decode(item.get().as_bytes()));
-            Ok(Page { metadata, items: Some(items.collect::<Result<_>>()?) })
-        })
-    }
-
-    fn tell(&self, change: Option<Change<K>>) {
-        change.into_iter().for_each(|(old, new)| (self.listener)(old.as_deref(), new.as_deref()));
+    pub(super) fn decode_page(json: &[u8]) -> Result<(ListMeta, Vec<Observed<K>>)> {
+        if let Ok(Page::<K> { metadata, items }) = serde_json::from_slice(json) {
+            return Ok((metadata, items.into_iter().flatten().map(Observed::from).collect()));
+        }
+        let Page::<&RawValue> { metadata, items } = parse(json)?;
+        Ok((
+            metadata,
+            items.into_iter().flatten().map(|item| Self::decode(item.get().as_bytes())).collect::<Result<_>>()?,
+        ))
     }
 
     /// `read_at` is the cache's tick from before the request, if the object is the server's consistent answer to one.
-    pub(super) fn put(&self, object: K, read_at: Option<u64>) -> Arc<K> {
-        let object = Arc::new(object);
+    pub(super) fn put(&self, object: Observed<K>, read_at: Option<u64>) {
         let mut cache = self.read();
-        let (change, has_gone_back) =
-            (cache.put(&self.key(&object), Arc::clone(&object), read_at), cache.take_gone_back());
+        let (change, has_gone_back) = (cache.put(&self.key(&object), object.clone(), read_at), cache.take_gone_back());
         drop(cache);
         if has_gone_back {
             self.gone_back.notify_waiters();
         }
-        let was_unreadable =
-            change.as_ref().is_none_or(|(old, _)| old.as_deref().and_then(unreadable::problem).is_some());
-        if let Some(error) = unreadable::problem(&*object).filter(|_| !was_unreadable) {
+        let Some(change) = change else { return };
+        if let Some(error) = object.error().filter(|_| change.is_edit()) {
             warn!(kind = %K::kind(&()), name = %self.key(&object), error, "cannot read the object; it is left alone");
         }
-        self.tell(change);
-        object
+        self.listeners.notify(&change);
     }
 
     pub(super) fn tick(&self) -> Option<u64> {
         Some(self.read().tick())
     }
 
-    pub(super) fn bury(&self, object: &K) {
-        let change = self.read().bury(&self.key(object), object.id());
-        self.tell(change);
+    pub(super) fn tombstone(&self, object: &impl Metadata) {
+        let change = self.read().tombstone(&self.key(object), object.id());
+        change.iter().for_each(|change| self.listeners.notify(change));
     }
 
     /// Reads one object afresh.
@@ -171,48 +184,49 @@ impl<K: Kind> Store<K> {
         let params = ListParams::default().fields(&format!("metadata.name={}", known.name()));
         let read_at = self.tick();
         let body = self.api.send(Self::url_of(known).list(&params)).await?;
-        self.replace(known, Self::decode_page(&body)?.items.into_iter().flatten().next(), read_at);
+        self.replace(known, Self::decode_page(&body)?.1.pop(), read_at);
         Ok(())
     }
 
-    fn replace(&self, known: &K, found: Option<K>, read_at: Option<u64>) {
+    fn replace(&self, known: &K, found: Option<Observed<K>>, read_at: Option<u64>) {
         match found {
             // Another object of that name may be out of this store's scope, as a pod on another node is.
-            Some(object) if object.id() == known.id() || self.fields().is_none() => drop(self.put(object, read_at)),
-            _ => self.bury(known),
+            Some(object) if object.id() == known.id() || self.fields().is_none() => self.put(object, read_at),
+            _ => self.tombstone(known),
         }
     }
 
     /// Reads afresh an object that the cache may not know.
     pub async fn fetch(&self, name: &str) -> Result<()> {
         match self.get(name) {
-            Some(known) => self.refresh(&known).await,
+            Some(known) => self.refresh(&known.or_empty()).await,
             None => {
                 let read_at = self.tick();
-                self.read_one(&self.url(), name).await.map(|found| drop(found.map(|object| self.put(object, read_at))))
+                self.read_one(&self.url(), name).await?.into_iter().for_each(|object| self.put(object, read_at));
+                Ok(())
             }
         }
     }
 
-    async fn read_one(&self, url: &Url, name: &str) -> Result<Option<K>> {
+    async fn read_one(&self, url: &Url, name: &str) -> Result<Option<Observed<K>>> {
         match self.api.send(url.get(name, &GetParams::default())).await {
             Err(error) if error.is_not_found() => Ok(None),
             answer => Self::decode(&answer?).map(Some),
         }
     }
 
-    pub async fn create(&self, object: &K) -> Result<Arc<K>>
+    pub async fn create(&self, object: &K) -> Result<()>
     where
         K: Serialize,
     {
         match self.api.create(&self.url(), object).await {
             Err(error) if error.code() == Some(409) => self.fetch(object.name()).await.and(Err(error)),
-            answer => Ok(self.put(Self::decode(&answer?)?, None)),
+            answer => Self::decode(&answer?).map(|created| self.put(created, None)),
         }
     }
 
     /// Writes what differs in metadata and spec, if the object is still at the version of `old`.
-    pub async fn update(&self, old: &K, new: &K) -> Result<Arc<K>>
+    pub async fn update(&self, old: &K, new: &K) -> Result<()>
     where
         K: Serialize,
     {
@@ -220,12 +234,12 @@ impl<K: Kind> Store<K> {
     }
 
     /// The same for the status.
-    pub async fn report<S: Serialize>(&self, object: &K, old: &S, new: &S) -> Result<Arc<K>> {
+    pub async fn report<S: Serialize>(&self, object: &K, old: &S, new: &S) -> Result<()> {
         self.patch(object, Some("status"), Patch::Merge(at_version(patch::between_statuses(old, new), object)?)).await
     }
 
     /// Merges into the status of a built-in kind, whose conditions merge by their type. Only the UID must match.
-    pub async fn merge_status(&self, object: &K, status: Value) -> Result<Arc<K>> {
+    pub async fn merge_status(&self, object: &K, status: Value) -> Result<()> {
         let patch = json!({ "metadata": { "uid": object.id() }, "status": status });
         match self.patch(object, Some("status"), Patch::Strategic(patch)).await {
             // A UID that does not match is refused as a change to an immutable field.
@@ -234,7 +248,7 @@ impl<K: Kind> Store<K> {
         }
     }
 
-    async fn patch(&self, old: &K, subresource: Option<&str>, patch: Patch<Value>) -> Result<Arc<K>> {
+    async fn patch(&self, old: &K, subresource: Option<&str>, patch: Patch<Value>) -> Result<()> {
         let (url, params) = (Self::url_of(old), PatchParams::default());
         let request = match subresource {
             Some(subresource) => url.patch_subresource(subresource, old.name(), &params, &patch),
@@ -243,9 +257,10 @@ impl<K: Kind> Store<K> {
         let read_at = self.tick();
         let object = Self::decode(&self.write(old, request).await?)?;
         if is_gone(&object) {
-            self.bury(old);
+            self.tombstone(old);
         }
-        Ok(self.put(object, read_at))
+        self.put(object, read_at);
+        Ok(())
     }
 
     /// Deletes the object by its UID. `params` may add conditions and a grace period.
@@ -255,8 +270,8 @@ impl<K: Kind> Store<K> {
         let read_at = self.tick();
         let answer = self.write(object, Self::url_of(object).delete(object.name(), &params)).await?;
         match Self::decode(&answer).ok().filter(|left| left.is_deleting() && !is_gone(left)) {
-            Some(left) => drop(self.put(left, read_at)),
-            None => self.bury(object),
+            Some(left) => self.put(left, read_at),
+            None => self.tombstone(object),
         }
         Ok(())
     }
@@ -273,6 +288,16 @@ impl<K: Kind> Store<K> {
             Err(error) if error.is_outdated() => self.catch_up(object).await.and(Err(error)),
             answer => answer,
         }
+    }
+}
+
+impl<K: Kind> Source<Change<K>> for Store<K> {
+    fn listeners(&self) -> &Listeners<Change<K>> {
+        &self.listeners
+    }
+
+    fn replay(&self) -> Vec<Change<K>> {
+        self.read().all().map(|object| Change::new(None, Some(object))).collect()
     }
 }
 

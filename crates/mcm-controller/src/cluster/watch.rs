@@ -3,14 +3,19 @@
 use std::time::Duration;
 
 use http_body_util::BodyExt;
-use kube::{api::WatchParams, core::Status};
+use kube::{Resource, api::WatchParams, core::Status};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
-use super::{Error, Kind, Result, Store, api::parse};
-use crate::{env::Dice, retry::Policy};
+use super::{
+    api::parse,
+    cache::Kind,
+    error::{Error, Result},
+    store::Store,
+};
+use crate::runtime::{Policy, Rng};
 
 /// The server sends a bookmark every minute, so a longer silence is not a quiet cluster.
 const LONGEST_SILENCE: Duration = Duration::from_secs(90);
@@ -42,7 +47,7 @@ struct Event<'a, T> {
 
 impl<K: Kind> Store<K> {
     /// Follows the server for ever. `turn` is held during the first list.
-    pub async fn follow(&self, pace: Pace, dice: &Dice, turn: impl Sized) {
+    pub async fn follow(&self, pace: Pace, rng: &Rng, turn: impl Sized) {
         let mut turn = Some(turn);
         let (mut failures, mut relist_at) = (0, Instant::now());
         let mut last_end = End::OnTime;
@@ -55,13 +60,13 @@ impl<K: Kind> Store<K> {
                     let listed = if is_first { self.list_first().await } else { self.relist().await };
                     turn.take();
                     *self.version.lock() = Some(listed?);
-                    relist_at = Instant::now() + pace.relist + dice.jitter(pace.relist / 2);
+                    relist_at = Instant::now() + pace.relist + rng.jitter(pace.relist / 2);
                     self.health.send_if_modified(|health| !std::mem::replace(&mut health.is_synced, true));
                 }
                 tokio::select! {
                     biased;
                     () = self.gone_back.notified() => Ok(End::Outdated),
-                    end = self.watch(dice.jitter(pace.lifetime), &mut heard_at) => end,
+                    end = self.watch(rng.jitter(pace.lifetime), &mut heard_at) => end,
                 }
             };
             let outcome = round.await;
@@ -88,7 +93,7 @@ impl<K: Kind> Store<K> {
                 }
             }
             if failures > 0 {
-                pause = pause.max(Policy::WATCH.delay(failures, dice));
+                pause = pause.max(Policy::WATCH.delay(failures, rng));
             }
             sleep(pause).await;
         }
@@ -148,7 +153,7 @@ impl<K: Kind> Store<K> {
     fn apply(&self, line: &[u8]) -> Result<()> {
         // Nearly every event is read in one pass.
         let (change, object) = match serde_json::from_slice::<Event<K>>(line) {
-            Ok(event) if event.r#type != "ERROR" => (event.r#type, event.object),
+            Ok(event) if event.r#type != "ERROR" => (event.r#type, event.object.into()),
             _ => match parse::<Event<&RawValue>>(line)? {
                 Event { r#type: "ERROR", object } => {
                     return Err(Error::Status(Box::new(parse::<Status>(object.get().as_bytes())?)));
@@ -158,8 +163,8 @@ impl<K: Kind> Store<K> {
         };
         let version = object.meta().resource_version.clone();
         match change {
-            "ADDED" | "MODIFIED" => drop(self.put(object, None)),
-            "DELETED" => self.bury(&object),
+            "ADDED" | "MODIFIED" => self.put(object, None),
+            "DELETED" => self.tombstone(&object),
             _ => {}
         }
         *self.version.lock() = version;

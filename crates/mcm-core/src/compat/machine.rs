@@ -6,23 +6,50 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use mcm_api::{Machine, MachineStatus, NodeCondition};
 
-pub use crate::lifecycle::{
-    Call, CapacityChange, Finding, Memory, Pool, Setback, Source, Trouble, TroubleKind, Vm, Watch, node_name,
-};
+use super::{Notice, sight::Sight, time::Wake, unreadable::observed};
 use crate::{
-    Notice,
     class::Usability,
     drain::Request,
+    kit::{Decision, ParseErrors},
     lifecycle::{self, RetryKey, Snapshot},
+    model::{
+        membership::{PoolObjects, PoolState},
+        ownership::{self, Links},
+    },
     settings::Settings,
-    sight::Sight,
-    time::Wake,
     view::{Attachment, Node, Pod},
 };
+pub use crate::{
+    kit::ErrorKind as TroubleKind,
+    lifecycle::{Call, CapacityChange, LiveRead as Source, VmStatus as Finding, Watch},
+    model::ownership::Vm,
+};
+
+#[deprecated = "use lifecycle::LocalState"]
+pub type Memory = lifecycle::LocalState;
+#[deprecated = "use kit::OperationError"]
+pub type Trouble = crate::kit::OperationError;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Setback {
+    pub trouble: Trouble,
+    pub since: Timestamp,
+    pub retry_at: Timestamp,
+    _private: (),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Pool {
+    pub machines: Vec<Arc<Machine>>,
+    pub is_short: bool,
+}
+
+pub fn node_name<'a>(machine: &'a Machine, memory: &'a Memory) -> Option<&'a str> {
+    ownership::node_name(machine, memory.vm())
+}
 
 /// The fields of a [`Snapshot`] that 0.1.0 had.
 #[derive(Clone, Copy)]
-#[expect(missing_docs, reason = "as in Snapshot")]
 pub struct Seen<'a> {
     pub machine: &'a Machine,
     pub class: &'a Usability,
@@ -40,26 +67,37 @@ pub struct Seen<'a> {
     pub now: Timestamp,
 }
 
-impl<'a> Seen<'a> {
-    fn snapshot(&self) -> Snapshot<'a> {
-        Snapshot {
+impl Seen<'_> {
+    fn with_snapshot<T>(&self, decide: impl FnOnce(&Snapshot) -> T) -> T {
+        let node = self.named_node.map(|node| observed(&Arc::new(node.clone())));
+        let links = Links::judge(self.machine, self.memory.vm(), node, &[], self.same_vm);
+        let mut errors = ParseErrors::default();
+        if let Watch::On(workload) = self.watch {
+            workload.pods.iter().for_each(|pod| drop(errors.note(&observed(pod))));
+            workload.budgets.iter().for_each(|budget| drop(errors.note(&observed(budget))));
+        }
+        let snapshot = Snapshot {
             virtual_capacity: self.virtual_capacity,
-            named_node: self.named_node,
-            same_vm: self.same_vm,
-            pool: self.pool,
+            errors: &errors,
             watch: self.watch,
             drains_take_turns: self.drains_take_turns,
-            taint_trouble: self.taint_trouble,
-            fresh: self.fresh,
+            taint_error: self.taint_trouble,
+            live_reads: self.fresh,
             has_released_actions_only: true,
-            ..Snapshot::new(self.machine, self.class, self.memory, self.sight, self.settings, self.now)
-        }
+            ..Snapshot::new(self.machine, &links, self.class, self.memory, self.sight, self.settings, self.now)
+        };
+        let Pool { machines, is_short } =
+            if lifecycle::needs_pool(&snapshot) { (self.pool)() } else { Pool::default() };
+        let mut objects = PoolObjects::default();
+        objects.unowned = machines.iter().map(|machine| objects.errors.note(&observed(machine))).collect();
+        let mut pool = PoolState::new(&objects, self.settings, self.now);
+        pool.is_short = is_short;
+        decide(&Snapshot { pool: Some(&pool), ..snapshot })
     }
 }
 
-/// As [`lifecycle::Step`].
+/// As [`Decision`].
 #[derive(Clone, Debug)]
-#[expect(missing_docs, reason = "as in lifecycle::Step")]
 pub enum Step {
     Do(Action),
     Rest(Wake),
@@ -67,7 +105,6 @@ pub enum Step {
 
 /// The variants of [`lifecycle::Action`] that 0.1.0 had.
 #[derive(Clone, Debug)]
-#[expect(missing_docs, reason = "as in lifecycle::Action")]
 pub enum Action {
     Reread(Source),
     Watch,
@@ -103,7 +140,6 @@ impl Action {
 
 /// The variants of [`RetryKey`] that 0.1.0 had.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[expect(missing_docs, reason = "as in RetryKey")]
 pub enum Chore {
     Provider(Call),
     Read,
@@ -140,16 +176,16 @@ impl From<Chore> for RetryKey {
 /// As [`lifecycle::decide`]. It reads no Lease and extends no token.
 pub fn decide(seen: &Seen) -> Step {
     use lifecycle::Action as New;
-    let action = match lifecycle::decide(&seen.snapshot()) {
-        lifecycle::Step::Rest(wake) => return Step::Rest(wake),
-        lifecycle::Step::Do(action) => action,
+    let (action, mut events) = match seen.with_snapshot(lifecycle::decide) {
+        Decision::Idle(requeue) => return Step::Rest(requeue),
+        Decision::Act { action, events } => (action, events),
     };
     Step::Do(match action {
-        New::Reread(source) => Action::Reread(source),
+        New::LiveRead(source) => Action::Reread(source),
         New::Watch => Action::Watch,
-        New::Update(machine) | New::Release(machine, _) => Action::Update(machine),
+        New::Update(machine) => Action::Update(machine),
         New::Open => Action::Open,
-        New::Report(status, notice) => Action::Report(status, notice),
+        New::Report(status) => Action::Report(status, events.pop()),
         New::DeleteMachine => Action::DeleteMachine,
         New::Call(call) => Action::Call(call),
         New::RemoveToken { id, may_be_shared } => Action::RemoveToken { id, may_be_shared },
@@ -165,20 +201,20 @@ pub fn decide(seen: &Seen) -> Step {
 
 /// As [`lifecycle::opened`].
 pub fn opened(seen: &Seen, new_token_id: &str) -> Machine {
-    lifecycle::opened(&seen.snapshot(), new_token_id)
+    seen.with_snapshot(|snapshot| lifecycle::opened(snapshot, new_token_id))
 }
 
 /// As [`lifecycle::token_expiry`].
 pub fn token_expiry(seen: &Seen) -> Timestamp {
-    lifecycle::token_expiry(&seen.snapshot())
+    seen.with_snapshot(lifecycle::token_expiry)
 }
 
 /// As [`lifecycle::needs_watch`].
 pub fn needs_watch(seen: &Seen) -> bool {
-    lifecycle::needs_watch(&seen.snapshot())
+    seen.with_snapshot(lifecycle::needs_watch)
 }
 
 /// As [`lifecycle::is_paced`].
 pub fn is_paced(seen: &Seen) -> bool {
-    lifecycle::is_paced(&seen.snapshot())
+    seen.with_snapshot(lifecycle::is_paced)
 }

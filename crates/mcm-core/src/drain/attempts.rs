@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use mcm_api::Metadata;
 
-use super::{Cause, Refusal, Volume, diagnose, successors::Successors};
+use super::{blocker::Cause, diagnosis::diagnose, record::Volume, refusal::Refusal, successors::Successors};
 use crate::{
     time::after,
-    view::{Budget, Pod},
+    view::{Pdb, Pod},
 };
 
 /// The timer behind a refusal that the budgets explain, in case a change to them is missed.
@@ -39,7 +39,7 @@ pub struct Request {
 }
 
 impl Request {
-    pub(super) fn new(verb: Verb, pod: &Arc<Pod>, budgets: &[Arc<Budget>]) -> Self {
+    pub(super) fn new(verb: Verb, pod: &Arc<Pod>, budgets: &[Arc<Pdb>]) -> Self {
         let version = |meta: &kube_core::ObjectMeta| meta.resource_version.clone().unwrap_or_default();
         let mut circumstances = version(&pod.metadata);
         // A busy budget changes all the time. While it clearly holds the pod, only its spec and size are news.
@@ -137,7 +137,7 @@ impl Attempts {
     }
 
     /// When to send the request, or `None` while it is in flight.
-    pub(super) fn due_at(&self, request: &Request, budgets: &[Arc<Budget>]) -> Option<Timestamp> {
+    pub(super) fn due_at(&self, request: &Request, budgets: &[Arc<Pdb>]) -> Option<Timestamp> {
         let Some(attempt) = self.by_pod.get(&request.key()) else { return Some(Timestamp::MIN) };
         let (answered_at, backoff_ends) = attempt.pause?;
         let has_news = attempt.circumstances != request.circumstances;

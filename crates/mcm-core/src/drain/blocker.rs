@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use mcm_api::{BlockerStatus, ObjectName};
 
 use crate::{
-    text::{clock, some_of},
+    text::{rfc3339, some_of},
     view::Name,
 };
 
@@ -169,7 +169,7 @@ impl Cause {
             Self::VolumeMoving { .. } => "Wait. If it lasts, check why the pod's successor does not start.".into(),
             Self::Stopping => "Wait for the pod's grace period.".into(),
             Self::EvictionUnconfirmed { until, .. } => {
-                format!("Wait until {}, when Kubernetes forgets that eviction.", clock(*until))
+                format!("Wait until {}, when Kubernetes forgets that eviction.", rfc3339(*until))
             }
             Self::Unreadable(_) => "Evict the pod yourself, and report that it cannot be read.".into(),
         }
@@ -220,19 +220,19 @@ impl Blocker {
             Cause::Finalizers(names) => format!("finalizer {} holds stopped {pods}", some_of(names, 3)),
             Cause::StuckTerminating => format!("{pods} stuck terminating past the grace period"),
             Cause::VolumeAttached { volume, error: None, until } => {
-                format!("volume {volume}{of_pods} has not detached, and has until {}", clock(*until))
+                format!("volume {volume}{of_pods} has not detached, and has until {}", rfc3339(*until))
             }
             Cause::VolumeAttached { volume, error: Some(why), until } => {
-                format!("volume {volume}{of_pods} does not detach ({why}), and has until {}", clock(*until))
+                format!("volume {volume}{of_pods} does not detach ({why}), and has until {}", rfc3339(*until))
             }
             Cause::Hook(key) => format!("hook {key} is set"),
             Cause::VolumeMoving { volume, until } => {
-                format!("volume {volume} of {pods} is not attached elsewhere yet, and has until {}", clock(*until))
+                format!("volume {volume} of {pods} is not attached elsewhere yet, and has until {}", rfc3339(*until))
             }
             Cause::Stopping => format!("{pods} still stopping"),
             Cause::EvictionUnconfirmed { until, .. } => format!(
                 "budget {budget} counts an eviction that never took effect (in its disruptedPods), and holds {pods} until {}",
-                clock(*until)
+                rfc3339(*until)
             ),
             Cause::Unreadable(why) => format!("{pods} cannot be read: {why}"),
         }

@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use mcm_api::Metadata;
 
-use super::Cause;
+use super::blocker::Cause;
 use crate::{
-    amount::{Round, resolve},
+    kit::amount::{Round, resolve},
     text::clipped,
     time::after,
-    view::{Budget, Name, Pod},
+    view::{Name, Pdb, Pod},
 };
 
 /// A budget sees an eviction take effect within this time, if it ever does.
@@ -22,11 +22,11 @@ const FORGOTTEN_AFTER: Duration = Duration::from_mins(2);
 ///
 /// `replicas` is what the pod's controller asks for, where known. A budget's status counts only the pods that exist,
 /// so without it a workload that is briefly a pod short can look as if its budget allowed nothing.
-pub fn diagnose(pod: &Pod, budgets: &[Arc<Budget>], replicas: Option<i32>) -> Option<Cause> {
+pub fn diagnose(pod: &Pod, budgets: &[Arc<Pdb>], replicas: Option<i32>) -> Option<Cause> {
     if pod.is_inactive || pod.is_deleting() {
         return None;
     }
-    let mut selecting: Vec<&Budget> = budgets.iter().map(Arc::as_ref).filter(|budget| budget.selects(pod)).collect();
+    let mut selecting: Vec<&Pdb> = budgets.iter().map(Arc::as_ref).filter(|budget| budget.selects(pod)).collect();
     selecting.sort_by_key(|budget| budget.name());
     match selecting[..] {
         [] => None,
@@ -37,7 +37,7 @@ pub fn diagnose(pod: &Pod, budgets: &[Arc<Budget>], replicas: Option<i32>) -> Op
 
 /// Tells a budget that is short of healthy pods from one that counts a healthy pod as down, because an API server died
 /// half way through that pod's eviction. Gives the cause, and when time alone may change it.
-pub(crate) fn with_lost_evictions(cause: Cause, budgets: &[Arc<Budget>], now: Timestamp) -> (Cause, Option<Timestamp>) {
+pub(crate) fn with_lost_evictions(cause: Cause, budgets: &[Arc<Pdb>], now: Timestamp) -> (Cause, Option<Timestamp>) {
     let Cause::BudgetUsedUp { budget: name, healthy, desired } = &cause else { return (cause, None) };
     let budget = budgets.iter().find(|budget| Name::of(&***budget) == *name);
     let mut granted: Vec<_> = budget.into_iter().flat_map(|budget| &budget.evictions_granted_at).copied().collect();
@@ -51,7 +51,7 @@ pub(crate) fn with_lost_evictions(cause: Cause, budgets: &[Arc<Budget>], now: Ti
     }
 }
 
-fn judge(pod: &Pod, budget: &Budget, replicas: Option<i32>) -> Option<Cause> {
+fn judge(pod: &Pod, budget: &Pdb, replicas: Option<i32>) -> Option<Cause> {
     let is_met = budget.healthy >= budget.desired && budget.desired > 0;
     if !pod.is_ready && (budget.always_lets_unready_go || is_met) || budget.is_observed && budget.allowed > 0 {
         return None;
@@ -76,7 +76,7 @@ fn judge(pod: &Pod, budget: &Budget, replicas: Option<i32>) -> Option<Cause> {
 }
 
 /// Whether the budget would refuse even with every replica healthy.
-fn never_allows(budget: &Budget, replicas: Option<i32>) -> bool {
+fn never_allows(budget: &Pdb, replicas: Option<i32>) -> bool {
     let all = budget.expected.max(replicas.unwrap_or(0));
     match (&budget.max_unavailable, &budget.min_available) {
         (Some(most), _) => resolve(most, all.max(1), Round::Up) == Ok(0),
@@ -98,7 +98,7 @@ mod tests {
     use super::*;
     use crate::fixtures::{budget, pod, stopping};
 
-    fn reason(pod: &Pod, budgets: &[Arc<Budget>], replicas: Option<i32>) -> Option<&'static str> {
+    fn reason(pod: &Pod, budgets: &[Arc<Pdb>], replicas: Option<i32>) -> Option<&'static str> {
         diagnose(pod, budgets, replicas).map(|cause| cause.reason())
     }
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use mcm_api::{Machine, Metadata, keys::annotation::DRAIN_RECORD};
 use serde::{Deserialize, Serialize};
 
-use crate::{Notice, settings::Settings, text::some_of, time::after, view::Name};
+use crate::{kit::Event, settings::Settings, text::some_of, time::after, view::Name};
 
 /// The durable part of a drain. Most drains need none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -79,16 +79,16 @@ impl Departure {
 
 impl Record {
     /// Tells of each wait for volumes that ran out between this record and the next.
-    pub fn timeouts(&self, next: &Self, settings: &Settings, now: Timestamp) -> Vec<Notice> {
+    pub fn timeouts(&self, next: &Self, settings: &Settings, now: Timestamp) -> Vec<Event> {
         let ended = self.departures.iter().filter(|old| next.departures.iter().all(|new| new.uid != old.uid));
-        let notice = |departure: &Departure| {
+        let event = |departure: &Departure| {
             let volumes = some_of(departure.volumes.iter().map(|volume| &volume.name), 3);
             let step = if departure.detached_at.is_some() { "attach elsewhere" } else { "detach" };
             let message =
                 format!("Volume {volumes} of pod {} did not {step} in time. The drain goes on.", departure.pod);
-            Notice::warning("VolumeWaitExpired", message)
+            Event::warning("VolumeWaitExpired", message)
         };
-        ended.filter(|departure| departure.deadline(settings).is_some_and(|end| end <= now)).map(notice).collect()
+        ended.filter(|departure| departure.deadline(settings).is_some_and(|end| end <= now)).map(event).collect()
     }
 
     /// The Machine's record. A damaged one reads as empty, which at worst makes a wait start again.

@@ -2,7 +2,7 @@
 
 use kube_core::Status;
 
-use super::Cause;
+use super::blocker::Cause;
 use crate::text::clipped;
 
 /// A refused eviction, deletion or read.

@@ -5,8 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use mcm_api::{Machine, Metadata, keys::label::FORCE_DELETION};
 
-use super::{Hooks, Record};
-use crate::{settings::Settings, text::is_true, time::after, view::Node};
+use super::record::{Hooks, Record};
+use crate::{model::deadlines::Timeout, settings::Settings, text::is_true, time::after, view::Node};
 
 /// A node that has not been Ready for this long is dead.
 const DEAD_AFTER: Duration = Duration::from_mins(5);
@@ -23,6 +23,10 @@ pub enum Override {
 }
 
 impl Override {
+    pub(crate) fn of(is_forced: bool, deadline: Timestamp, now: Timestamp) -> Option<Self> {
+        if is_forced { Some(Self::Force) } else { (now >= deadline).then_some(Self::Deadline) }
+    }
+
     /// How long pods get to stop.
     pub fn patience(self) -> Duration {
         Duration::from_secs(match self {
@@ -44,7 +48,7 @@ pub fn hooks<'a>(machine: &'a Machine, prefix: &'a str) -> impl Iterator<Item = 
 
 /// Until when a drain that was asked for at `start` honours budgets.
 pub fn deadline(machine: &Machine, start: Timestamp, record: &Record, settings: &Settings) -> Timestamp {
-    let timeout = machine.spec.drain_timeout.as_ref().and_then(|own| own.get().ok()).unwrap_or(settings.drain_timeout);
+    let timeout = Timeout::Drain.of(machine, settings);
     let retries = machine.spec.max_evict_retries.or(settings.max_evict_retries).and_then(|n| u32::try_from(n).ok());
     let start = match record.hooks {
         Some(Hooks::ReleasedAt(released)) => start.max(released),

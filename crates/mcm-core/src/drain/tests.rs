@@ -1,13 +1,22 @@
+use std::sync::Arc;
+
+use mcm_api::Metadata;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::fixtures::{at, attachment, budget, condition, machine, node, pod, secs, stopping, with};
+use crate::{
+    fixtures::{at, attachment, budget, condition, machine, node, pod, secs, stopping, with},
+    kit::{Observed, ParseErrors},
+    settings::Settings,
+    view::{Name, Node, Pdb, Pod},
+};
 
 /// A drain that stores its record and notes its requests, as the controller would.
 struct Rig {
     node: Node,
     workload: Workload,
+    errors: ParseErrors,
     record: Record,
     attempts: Attempts,
     overridden: Option<Override>,
@@ -20,6 +29,7 @@ impl Rig {
         Self {
             node: node(),
             workload: Workload { pods: pods.into_iter().collect(), ..Workload::default() },
+            errors: ParseErrors::default(),
             record: Record::of(&machine()),
             attempts: Attempts::default(),
             overridden: None,
@@ -41,7 +51,7 @@ impl Rig {
             settings,
             now: at(now),
         };
-        match drain.next() {
+        match drain.next_beside(&self.errors) {
             Progress::Record(record) => {
                 self.record = Record::of(&record.stored_in(&machine()));
                 self.progress(now)
@@ -111,7 +121,7 @@ fn of_daemon_set(mut patch: Value) -> Value {
     patch
 }
 
-fn web_budget(healthy: i32, version: &str) -> Arc<Budget> {
+fn web_budget(healthy: i32, version: &str) -> Arc<Pdb> {
     let counts = [3, 2, healthy, (healthy - 2).max(0)];
     budget("web", json!({ "maxUnavailable": 1 }), counts, json!({ "metadata": { "resourceVersion": version } }))
 }
@@ -344,7 +354,8 @@ fn a_pod_that_keeps_landing_here_is_left_unless_a_budget_guards_it() {
 
 #[test]
 fn an_unreadable_pod_holds_the_drain_until_budgets_are_overridden() {
-    let mut rig = Rig::new([Arc::new(unreadable::stand_in(pod("a", json!({})).metadata.clone(), "bad"))]);
+    let mut rig = Rig::new([]);
+    rig.workload.pods.push(rig.errors.note(&Observed::unreadable(pod("a", json!({})).metadata.clone(), "bad")));
     assert_eq!(rig.step(0), "PodUnreadable a");
     rig.overridden = Some(Override::Deadline);
     assert_eq!(rig.step(1), "Delete a");

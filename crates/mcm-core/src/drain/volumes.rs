@@ -5,14 +5,22 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use mcm_api::Metadata;
 
-use super::{Blocker, Cause, Departure, Drain, Override, Progress, Record, Request, Verb, Volume};
+use super::{
+    attempts::{Request, Verb},
+    blocker::{Blocker, Cause},
+    input::Progress,
+    pods::Drainer,
+    record::{Departure, Record, Volume},
+    terms::Override,
+};
 use crate::{
+    kit::Requeue,
     text::clipped,
-    time::{Wake, after},
+    time::after,
     view::{Attachment, Name, Pod},
 };
 
-impl Drain<'_> {
+impl Drainer<'_> {
     /// Whether the pod's claims must be followed before it may go.
     pub(super) fn has_unknown_volumes(&self, pod: &Pod) -> bool {
         let node_has_volumes = || {
@@ -97,7 +105,7 @@ impl Drain<'_> {
         if !requests.is_empty() {
             requests.retain(|request| self.attempts.due_at(request, &[]).is_some());
             return if requests.is_empty() {
-                Progress::Wait(Vec::new(), Wake::NEVER)
+                Progress::Wait(Vec::new(), Requeue::NEVER)
             } else {
                 Progress::Send(requests)
             };
@@ -115,7 +123,7 @@ impl Drain<'_> {
             pods: Vec::new(),
         };
         match self.now < until {
-            true => Progress::Wait(self.unused_volumes().into_iter().map(blocker).collect(), Wake::at(until)),
+            true => Progress::Wait(self.unused_volumes().into_iter().map(blocker).collect(), Requeue::at(until)),
             false => Progress::Done,
         }
     }

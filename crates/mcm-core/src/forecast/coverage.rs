@@ -7,11 +7,16 @@ use kube_core::ObjectMeta;
 use mcm_api::Metadata;
 use serde::Deserialize;
 
-use super::{Change, Limit, Seen, count, is_bare};
+use super::{
+    count,
+    finding::{Change, Limit},
+    is_bare,
+    snapshot::Snapshot,
+};
 use crate::{
-    amount::{Round, resolve},
     drain::{Cause, diagnose},
-    view::{Budget, Name, Pod},
+    kit::amount::{Round, resolve},
+    view::{Name, Pdb, Pod},
 };
 
 /// `minAvailable: 99%` is the last to allow an eviction, at this many replicas.
@@ -53,10 +58,10 @@ struct Owners<'a> {
 }
 
 impl<'a> Owners<'a> {
-    fn new(seen: &Seen<'a>) -> Self {
-        let by_uid = seen.scalables.iter().filter_map(|it| Some((it.metadata.uid.as_deref()?, it))).collect();
+    fn new(snapshot: &Snapshot<'a>) -> Self {
+        let by_uid = snapshot.scalables.iter().filter_map(|it| Some((it.metadata.uid.as_deref()?, it))).collect();
         let mut owners = Self { by_uid, live_pods: BTreeMap::new() };
-        for pod in seen.pods.iter().filter(|pod| is_live(pod)) {
+        for pod in snapshot.pods.iter().filter(|pod| is_live(pod)) {
             if let Some(owner) = owners.of(pod) {
                 *owners.live_pods.entry(owner.uid).or_default() += 1;
             }
@@ -78,13 +83,13 @@ pub(super) struct Coverages<'a> {
 }
 
 impl<'a> Coverages<'a> {
-    pub fn of(seen: &Seen<'a>) -> Self {
-        let owners = Owners::new(seen);
+    pub fn of(snapshot: &Snapshot<'a>) -> Self {
+        let owners = Owners::new(snapshot);
         let mut by_namespace = BTreeMap::<_, Vec<&Pod>>::new();
-        seen.pods.iter().for_each(|pod| by_namespace.entry(pod.namespace_name()).or_default().push(pod));
+        snapshot.pods.iter().for_each(|pod| by_namespace.entry(pod.namespace_name()).or_default().push(pod));
 
         let (mut by_name, mut by_pod) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
-        for budget in seen.budgets {
+        for budget in snapshot.budgets {
             let neighbours = by_namespace.get(budget.namespace_name()).into_iter().flatten().copied();
             let coverage = Coverage::new(budget, neighbours.filter(|pod| is_live(pod) && budget.selects(pod)), &owners);
             for pod in &coverage.pods {
@@ -107,7 +112,7 @@ impl<'a> Coverages<'a> {
 
 /// One budget with its pods.
 pub(super) struct Coverage<'a> {
-    pub budget: Arc<Budget>,
+    pub budget: Arc<Pdb>,
     /// How many pods it will select once their workloads have settled.
     pub population: i32,
     pods: Vec<&'a Pod>,
@@ -120,7 +125,7 @@ pub(super) struct Coverage<'a> {
 }
 
 impl<'a> Coverage<'a> {
-    fn new(budget: &Budget, pods: impl Iterator<Item = &'a Pod>, owners: &Owners<'a>) -> Self {
+    fn new(budget: &Pdb, pods: impl Iterator<Item = &'a Pod>, owners: &Owners<'a>) -> Self {
         let pods: Vec<_> = pods.collect();
         let mut shares = BTreeMap::<&str, (Owner, i32)>::new();
         for owner in pods.iter().filter_map(|pod| owners.of(pod)) {

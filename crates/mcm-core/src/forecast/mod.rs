@@ -5,90 +5,30 @@
 
 mod coverage;
 mod finding;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-pub use coverage::Scalable;
 use coverage::{Coverage, Coverages};
-pub use finding::{Change, Finding, Limit, Obstacle, Risk, Verdict};
 use jiff::Timestamp;
-use mcm_api::{
-    Machine, Metadata,
-    keys::{
-        annotation::{PRE_DRAIN_HOOK_PREFIX, PRE_TERMINATE_HOOK_PREFIX},
-        label::FORCE_DRAIN,
-    },
-};
+use mcm_api::Metadata;
 
 use crate::{
-    drain::{self, Cause, diagnose, with_lost_evictions},
-    text::is_true,
+    drain::{Cause, diagnose, with_lost_evictions},
     time::after,
-    view::{Budget, Name, Node, Pod},
+    view::{Name, Pod},
 };
+
+pub use coverage::Scalable;
+pub use finding::{Change, Finding, Limit, Obstacle, Risk, Verdict};
+pub use snapshot::{Exemption, Snapshot, Subject};
 
 /// A pod that is still there this long after its grace period is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(10);
 /// Every pod of a Job has this finalizer, and loses it promptly.
 const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
-
-/// A node that would be drained.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Subject {
-    /// The node's name.
-    pub node: String,
-    /// Why its drain would not wait for budgets.
-    pub exemption: Option<Exemption>,
-    /// The hook annotations that would hold its Machine.
-    pub hooks: Vec<String>,
-}
-
-/// Why a drain would not wait for budgets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exemption {
-    /// The Machine has the force label.
-    Forced,
-    /// The node has not been Ready for five minutes.
-    DeadNode,
-}
-
-impl Subject {
-    /// The drain that deleting the Machine would start.
-    pub fn of_machine(machine: &Machine, node: &Node, now: Timestamp) -> Self {
-        let is_forced = drain::is_forced(machine);
-        let hooks =
-            drain::hooks(machine, PRE_DRAIN_HOOK_PREFIX).chain(drain::hooks(machine, PRE_TERMINATE_HOOK_PREFIX));
-        Self { hooks: hooks.filter(|_| !is_forced).cloned().collect(), ..Self::unhooked(node, is_forced, now) }
-    }
-
-    /// The drain for an in-place update or a preservation, which has its own force label and no hooks.
-    pub fn keeping_vm(machine: &Machine, node: &Node, now: Timestamp) -> Self {
-        Self::unhooked(node, is_true(machine.label(FORCE_DRAIN)), now)
-    }
-
-    fn unhooked(node: &Node, is_forced: bool, now: Timestamp) -> Self {
-        let is_dead = drain::dead_at(node).is_some_and(|dead_at| dead_at <= now);
-        let exemption = is_forced.then_some(Exemption::Forced).or(is_dead.then_some(Exemption::DeadNode));
-        Self { node: node.name().to_owned(), exemption, hooks: Vec::new() }
-    }
-}
-
-/// What was observed.
-#[derive(Clone, Copy, Debug)]
-pub struct Seen<'a> {
-    /// The nodes that would all be drained, in any order.
-    pub subjects: &'a [Subject],
-    /// Their pods, and all others of the namespaces in which a budget selects one of them.
-    pub pods: &'a [Arc<Pod>],
-    /// The budgets.
-    pub budgets: &'a [Arc<Budget>],
-    /// The scalable workloads of those namespaces.
-    pub scalables: &'a [Scalable],
-    /// The time.
-    pub now: Timestamp,
-}
 
 /// How the drains would go.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -118,14 +58,14 @@ impl Forecast {
 }
 
 /// Forecasts the drains.
-pub fn forecast(seen: &Seen) -> Forecast {
-    let subjects: BTreeMap<&str, &Subject> = seen.subjects.iter().map(|it| (it.node.as_str(), it)).collect();
+pub fn forecast(snapshot: &Snapshot) -> Forecast {
+    let subjects: BTreeMap<&str, &Subject> = snapshot.subjects.iter().map(|it| (it.node.as_str(), it)).collect();
     let mut leaving: Vec<_> =
-        seen.pods.iter().filter(|pod| !pod.stays() && subjects.contains_key(&*pod.node)).collect();
+        snapshot.pods.iter().filter(|pod| !pod.stays() && subjects.contains_key(&*pod.node)).collect();
     leaving.sort_by_key(|pod| (pod.namespace_name(), pod.name()));
     let is_awaited = |pod: &&Arc<Pod>| subjects.get(&*pod.node).is_some_and(|it| it.exemption.is_none());
 
-    let mut findings = hold_ups(seen, leaving.iter().copied().filter(is_awaited));
+    let mut findings = hold_ups(snapshot, leaving.iter().copied().filter(is_awaited));
     findings.extend(hooks(subjects.values().copied()));
     findings.sort_by(|one, other| (other.verdict(), &one.obstacle).cmp(&(one.verdict(), &other.obstacle)));
 
@@ -144,14 +84,14 @@ pub fn forecast(seen: &Seen) -> Forecast {
     Forecast { nodes, findings, risks }
 }
 
-fn hold_ups<'a>(seen: &Seen<'a>, leaving: impl Iterator<Item = &'a Arc<Pod>>) -> Vec<Finding> {
-    let coverages = Coverages::of(seen);
+fn hold_ups<'a>(snapshot: &Snapshot<'a>, leaving: impl Iterator<Item = &'a Arc<Pod>>) -> Vec<Finding> {
+    let coverages = Coverages::of(snapshot);
     let mut held = BTreeMap::<Cause, Vec<Arc<Pod>>>::new();
     let mut under_one_budget = BTreeMap::<Name, Vec<Arc<Pod>>>::new();
     for pod in leaving {
         let cause = match coverages.selecting(pod)[..] {
             _ if pod.is_finished => None,
-            _ if pod.is_deleting() => stuck(pod, seen.now),
+            _ if pod.is_deleting() => stuck(pod, snapshot.now),
             _ if pod.is_inactive => None,
             [] => None,
             [only] => {
@@ -167,10 +107,10 @@ fn hold_ups<'a>(seen: &Seen<'a>, leaving: impl Iterator<Item = &'a Arc<Pod>>) ->
 
     let by_pod = held.into_iter().map(|(cause, pods)| {
         let overlapping: Vec<_> = cause.budgets().iter().filter_map(|name| coverages.get(name)).collect();
-        Finding { fix: keep_one(&overlapping, &pods, seen.now), ..Finding::new(Obstacle::Held(cause), pods) }
+        Finding { fix: keep_one(&overlapping, &pods, snapshot.now), ..Finding::new(Obstacle::Held(cause), pods) }
     });
     let by_budget =
-        under_one_budget.iter().filter_map(|(name, pods)| Some(follow(coverages.get(name)?, pods, seen.now)));
+        under_one_budget.iter().filter_map(|(name, pods)| Some(follow(coverages.get(name)?, pods, snapshot.now)));
     by_pod.chain(by_budget.flatten()).collect()
 }
 

@@ -1,14 +1,18 @@
+use mcm_api::keys::{annotation::PRE_DRAIN_HOOK_PREFIX, label::FORCE_DRAIN};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::fixtures::{at, budget, condition, machine, node, parse, pod, stopping, with};
+use crate::{
+    fixtures::{at, budget, condition, machine, node, parse, pod, stopping, with},
+    view::Pdb,
+};
 
 /// A cluster with the Deployment `web`.
 #[derive(Clone, Debug, Default)]
 struct World {
     pods: Vec<Arc<Pod>>,
-    budgets: Vec<Arc<Budget>>,
+    budgets: Vec<Arc<Pdb>>,
     replicas: i32,
 }
 
@@ -34,7 +38,8 @@ impl World {
     fn under(mut self, name: &str, spec: Value) -> Self {
         let selected = || self.pods.iter().filter(|pod| pod.label("app") == Some("web"));
         let scale = if selected().all(|pod| is_bare(pod)) { 0 } else { self.replicas };
-        let amount = |value: &Value| crate::amount::resolve(&parse(value.clone()), scale, crate::amount::Round::Up);
+        let amount =
+            |value: &Value| crate::kit::amount::resolve(&parse(value.clone()), scale, crate::kit::amount::Round::Up);
         let (expected, desired) = match (&spec["minAvailable"], &spec["maxUnavailable"]) {
             (Value::Null, most) => (scale, (scale - amount(most).unwrap()).max(0)),
             (least @ Value::String(_), _) => (scale, amount(least).unwrap()),
@@ -58,7 +63,7 @@ impl World {
             parse(json!({ "metadata": { "name": "web-1", "uid": "rs", "ownerReferences": [owner] } })),
             parse(json!({ "metadata": { "name": "web", "uid": "d" }, "spec": { "replicas": self.replicas } })),
         ];
-        forecast(&Seen { subjects, pods: &self.pods, budgets: &self.budgets, scalables: &scalables, now: at(100) })
+        forecast(&Snapshot { subjects, pods: &self.pods, budgets: &self.budgets, scalables: &scalables, now: at(100) })
     }
 }
 

@@ -3,21 +3,22 @@
 use jiff::Timestamp;
 use mcm_api::{ErrorCode, OperationState};
 
-use super::{Call, RetryKey, Setback, Trouble, TroubleKind};
+use super::local_state::{Call, RetryKey};
 use crate::{
     class::ClassProblem,
     drain::{Blocker, Override},
-    validate::Invalid,
+    kit::{Backoff, DeletionStep, ErrorKind, OperationError, Wait},
+    model::{health::UnhealthyReason, validate::Invalid},
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Reason {
+pub(crate) enum Reason {
     Invalid(Invalid),
     Class(ClassProblem),
     /// A cluster is out of sight since then.
-    Blind(Timestamp),
+    Unreachable(Timestamp),
     Calling(Call, Timestamp),
-    Setback(RetryKey, Setback),
+    Backoff(RetryKey, Backoff),
     /// A create got no answer, and its VM is looked for until then.
     Settling(Timestamp),
     VmMissing,
@@ -35,19 +36,19 @@ pub(super) enum Reason {
     Joined,
     NotJoined(Obstacle),
     /// It has not joined, and its pool keeps it from failing.
-    NotJoinedYet(Option<Obstacle>, Outlook),
+    NotJoinedYet(Option<Obstacle>, Wait),
     /// Its VM went before it joined.
     VmLost,
-    Unhealthy(Symptom, Outlook),
+    Unhealthy(UnhealthyReason, Remediation),
     Recovered,
     GivenUp {
-        symptom: Symptom,
+        unhealthy_reason: UnhealthyReason,
         vm_is_gone: bool,
     },
     /// The node's agent has until then.
     Updating(Option<Timestamp>),
     Updated,
-    UpdateFailed(UpdateFailure, Outlook),
+    UpdateFailed(UpdateFailure, Remediation),
     /// The failure stands. If the Machine is preserved: until when, and what holds its drain.
     Kept(Option<(Timestamp, Option<Box<Reason>>)>),
     ForeignPhase,
@@ -59,7 +60,7 @@ pub(super) enum Reason {
         deadline: Timestamp,
         overridden: Option<Override>,
     },
-    Unwatchable(Stage, Trouble),
+    Unwatchable(DeletionStep, OperationError),
     /// The provider accepted the deletion at this time.
     VmStopping(Timestamp),
     /// The provider says that there is no such VM, and the cluster shows otherwise.
@@ -70,61 +71,32 @@ pub(super) enum Reason {
 
 /// What shows that a kubelet lives.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum SignOfLife {
+pub(crate) enum SignOfLife {
     Lease,
     ReadyNode,
 }
 
-/// What is wrong with a Machine's Node.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Symptom {
-    Missing,
-    /// The Node of that name is another VM's.
-    Foreign,
-    /// It has no conditions.
-    Silent,
-    Conditions(Vec<String>),
-    /// It is being deleted.
-    Deleted,
-    UpdateFailed,
-}
-
 /// How an in-place update failed.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum UpdateFailure {
+pub(crate) enum UpdateFailure {
     Reported(String),
     TimedOut(std::time::Duration),
 }
 
 /// What keeps a Machine in Pending.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Obstacle {
-    Node(Symptom),
+pub(crate) enum Obstacle {
+    Node(UnhealthyReason),
     Taint(String),
 }
 
 /// What will become of an unhealthy Machine.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Outlook {
+pub(crate) enum Remediation {
     FailsAt(Timestamp),
     Never,
-    Outage {
-        since: Timestamp,
-        until: Timestamp,
-    },
-    /// Its turn comes after this Machine's.
-    Behind(String),
-    /// Its turn comes once its set has made up for an earlier loss.
-    BehindReplacement,
-}
-
-/// The step at which upstream would take a deletion over.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Stage {
-    Start,
-    Drain,
-    Vm,
-    Node,
+    /// Its pool holds it.
+    Held(Wait),
 }
 
 impl Reason {
@@ -136,8 +108,8 @@ impl Reason {
             Self::Duplicate(_) | Self::VmLost => true,
             Self::NotCreated(_) | Self::NotJoined(_) | Self::GivenUp { .. } | Self::UpdateFailed(..) => true,
             Self::Class(problem) => !problem.waiting_helps(),
-            Self::Setback(_, Setback { trouble, .. }) | Self::Unwatchable(_, trouble) => {
-                !matches!(trouble.kind, TroubleKind::Passing | TroubleKind::TokenUnusable)
+            Self::Backoff(_, Backoff { error, .. }) | Self::Unwatchable(_, error) => {
+                !matches!(error.kind, ErrorKind::Passing | ErrorKind::TokenUnusable)
             }
             _ => self.blockers().iter().any(|blocker| !blocker.cause.waiting_helps()),
         };
@@ -147,7 +119,7 @@ impl Reason {
     /// The provider's code, if this is its error.
     pub(super) fn error_code(&self) -> Option<ErrorCode> {
         match self {
-            Self::Setback(_, setback) => setback.trouble.code(),
+            Self::Backoff(_, backoff) => backoff.error.code(),
             Self::NotCreated(why) => why.as_ref()?.error_code(),
             _ => None,
         }
@@ -170,27 +142,16 @@ impl Reason {
             Self::VmLost => "MachineFailed",
             Self::Class(ClassProblem::Unprotected) => return None,
             Self::Class(_) => "UnusableClass",
-            Self::Setback(_, setback) if setback.trouble.code().is_some() => "ProviderError",
-            Self::Setback(..) | Self::Unwatchable(..) => "RequestFailed",
+            Self::Backoff(_, backoff) if backoff.error.code().is_some() => "ProviderError",
+            Self::Backoff(..) | Self::Unwatchable(..) => "RequestFailed",
             Self::StaleNode | Self::NotCreated(_) | Self::NotJoined(_) | Self::GivenUp { .. } => "MachineFailed",
-            Self::Unhealthy(_, Outlook::FailsAt(_) | Outlook::Never) => "MachineUnhealthy",
+            Self::Unhealthy(_, Remediation::FailsAt(_) | Remediation::Never) => "MachineUnhealthy",
             Self::Unhealthy(..) | Self::NotJoinedYet(..) => "RepairHeld",
             Self::UpdateFailed(..) => "InPlaceUpdateFailed",
-            Self::Blind(_) => "ClusterUnreachable",
+            Self::Unreachable(_) => "ClusterUnreachable",
             Self::Draining { overridden: Some(_), .. } => "BudgetsOverridden",
             _ if self.blockers().iter().any(|blocker| !blocker.cause.is_routine()) => "DrainBlocked",
             _ => return None,
         })
-    }
-}
-
-impl Trouble {
-    /// The code under which a provider's failure is shown.
-    pub fn code(&self) -> Option<ErrorCode> {
-        match &self.kind {
-            TroubleKind::Provider(code) => Some(code.clone()),
-            TroubleKind::NoAnswer => Some(ErrorCode::Unavailable),
-            TroubleKind::Refused | TroubleKind::Passing | TroubleKind::TokenUnusable => None,
-        }
     }
 }

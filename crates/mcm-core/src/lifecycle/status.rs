@@ -1,5 +1,6 @@
 //! Turns a decision into a status, and finds out whether that is worth a write.
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use mcm_api::{
     Address, BlockerStatus, MachineStatus, Metadata, NodeCondition, OperationState, OperationType, Phase,
@@ -7,14 +8,18 @@ use mcm_api::{
 };
 
 use super::{
-    Action, Reason, RetryKey, Snapshot, node_sync, preservation,
-    wording::{ASIDE, describe, headline},
+    action::Action,
+    local_state::{LocalState, RetryKey},
+    reason::Reason,
+    snapshot::Snapshot,
+    steps::node_sync,
+    wording::{describe, headline},
 };
 use crate::{
-    Notice, managed_keys,
+    kit::{Decision, Event, Phrase},
+    model::{managed_keys, preserve, validate},
     text::{clipped, some_of},
-    time::whole,
-    validate,
+    time::to_seconds,
 };
 
 const MOST_BLOCKERS: usize = 10;
@@ -26,9 +31,9 @@ pub(super) enum Change {
 }
 
 /// The write that brings the status up to date, if one is needed. With no reason, the last one stands.
-pub(super) fn report(seen: &Snapshot, change: Option<Change>, reason: Option<Reason>) -> Option<Action> {
-    let stored = &seen.machine.status;
-    let now = Some(Time(whole(seen.now)));
+pub(super) fn report(snapshot: &Snapshot, change: Option<Change>, reason: Option<Reason>) -> Option<Decision<Action>> {
+    let stored = &snapshot.machine.status;
+    let now = Some(Time(to_seconds(snapshot.now)));
     let mut status = stored.clone();
     let current = &mut status.current_status;
     match change {
@@ -40,14 +45,14 @@ pub(super) fn report(seen: &Snapshot, change: Option<Change>, reason: Option<Rea
         Some(Change::Expiry(expiry)) => current.preserve_expiry_time = expiry.map(Time),
         None => {}
     }
-    mirror_node(seen, &mut status);
+    mirror_node(snapshot, &mut status);
 
-    let aside = aside(seen, reason.as_ref());
+    let aside = aside(snapshot, reason.as_ref());
     match &reason {
-        Some(reason) => explain(seen, &mut status, reason, &aside),
+        Some(reason) => explain(snapshot, &mut status, reason, &aside),
         None if status.current_status.phase == Phase::Running => {
             let description = &mut status.last_operation.description;
-            description.truncate(description.find(ASIDE).unwrap_or(description.len()));
+            description.truncate(Phrase::ASIDE.cut(description).len());
             description.push_str(&aside);
             status.waiting_for.clear();
         }
@@ -60,36 +65,41 @@ pub(super) fn report(seen: &Snapshot, change: Option<Change>, reason: Option<Rea
     let without_extras =
         |status: &MachineStatus| MachineStatus { waiting_for: String::new(), blockers: Vec::new(), ..status.clone() };
     let was_pruned = || {
-        let (waiting_for, blockers) = &seen.memory.extras;
+        let (waiting_for, blockers) = &snapshot.state.extras;
         (waiting_for, blockers) == (&status.waiting_for, &status.blockers) && without_extras(&status) == *stored
     };
     let note =
-        seen.memory.last_known_state.as_ref().filter(|note| reason.is_some() && **note != stored.last_known_state);
+        snapshot.state.last_known_state.as_ref().filter(|note| reason.is_some() && **note != stored.last_known_state);
     if note.is_none() && (status == *stored || was_pruned()) {
         return None;
     }
     status.last_known_state = note.unwrap_or(&stored.last_known_state).clone();
 
-    let event = reason.as_ref().and_then(Reason::event).or((!aside.is_empty()).then_some("RequestFailed"));
     let is_news = status.last_operation != stored.last_operation;
-    let notice =
-        event.filter(|_| is_news).map(|event| Notice::warning(event, status.last_operation.description.clone()));
-    Some(Action::Report(Box::new(status), notice))
+    let event_reason = reason.as_ref().and_then(Reason::event).or((!aside.is_empty()).then_some("RequestFailed"));
+    let warning =
+        event_reason.filter(|_| is_news).map(|it| Event::warning(it, status.last_operation.description.clone()));
+    Some(Decision::Act { action: Action::Report(Box::new(status)), events: Vec::from_iter(warning) })
 }
 
-/// Only the metadata of an unreadable Machine is known, so memory must tell whether it was reported.
-pub(super) fn report_unreadable(seen: &Snapshot, problem: &str) -> Option<Action> {
+/// The decision about a Machine that does not parse. Its status is not known, so `state` must tell what was reported.
+pub fn report_unreadable(error: &str, state: &LocalState, now: Timestamp) -> Decision<Action> {
     let mut status = MachineStatus { waiting_for: "a readable spec".into(), ..MachineStatus::default() };
-    let description = format!("The Machine cannot be read, and is left alone: {problem}.");
+    if state.extras.0 == status.waiting_for || state.retries.pending(&RetryKey::Status, now).is_some() {
+        return Decision::Idle(state.retries.next_retry(now));
+    }
+    let description = format!("The Machine cannot be read, and is left alone: {error}.");
     status.last_operation.description.clone_from(&description);
     status.last_operation.state = OperationState::Failed;
-    let is_due = seen.memory.extras.0 != status.waiting_for && seen.setback(RetryKey::Status).is_none();
-    is_due.then(|| Action::Report(Box::new(status), Some(Notice::warning("InvalidMachine", description))))
+    Decision::Act {
+        action: Action::Report(Box::new(status)),
+        events: vec![Event::warning("InvalidMachine", description)],
+    }
 }
 
-fn explain(seen: &Snapshot, status: &mut MachineStatus, reason: &Reason, aside: &str) {
+fn explain(snapshot: &Snapshot, status: &mut MachineStatus, reason: &Reason, aside: &str) {
     let operation = &mut status.last_operation;
-    operation.description = describe(seen, reason, aside);
+    operation.description = describe(snapshot, reason, aside);
     let kind = match (&status.current_status.phase, reason) {
         (Phase::Terminating, _) => Some(OperationType::Delete),
         (_, Reason::Duplicate(_)) => Some(OperationType::Create),
@@ -114,20 +124,23 @@ fn explain(seen: &Snapshot, status: &mut MachineStatus, reason: &Reason, aside: 
     }
 
     status.waiting_for = headline(reason);
-    let known = || seen.machine.status.blockers.iter().chain(&seen.memory.extras.1);
+    let known = || snapshot.machine.status.blockers.iter().chain(&snapshot.state.extras.1);
     let dated = |blocker: BlockerStatus| {
         let same = known().find(|old| (&old.reason, old.objects.first()) == (&blocker.reason, blocker.objects.first()));
-        BlockerStatus { since: same.and_then(|old| old.since.clone()).or(Some(Time(whole(seen.now)))), ..blocker }
+        BlockerStatus {
+            since: same.and_then(|old| old.since.clone()).or(Some(Time(to_seconds(snapshot.now)))),
+            ..blocker
+        }
     };
     status.blockers = reason.blockers().iter().take(MOST_BLOCKERS).map(|blocker| dated(blocker.status())).collect();
 }
 
 /// Copies the Node's conditions when one of them changes its status. A heartbeat alone is no change.
-fn mirror_node(seen: &Snapshot, status: &mut MachineStatus) {
+fn mirror_node(snapshot: &Snapshot, status: &mut MachineStatus) {
     let phase = &status.current_status.phase;
     if *phase == Phase::Available {
         let hostname = |name: &String| Address { kind: "Hostname".into(), address: name.clone() };
-        let vm = seen.memory.vm().into_iter();
+        let vm = snapshot.state.vm().into_iter();
         status.addresses.extend(vm.flat_map(|vm| vm.addresses.iter().cloned().chain([hostname(&vm.node_name)])));
         status.addresses.retain(|address| !address.address.is_empty());
         status.addresses.sort();
@@ -135,11 +148,11 @@ fn mirror_node(seen: &Snapshot, status: &mut MachineStatus) {
     }
     // A deleted Machine keeps its last conditions, which tell its pool whether this is a repair.
     let has_no_node = matches!(phase, Phase::Unset | Phase::CrashLoopBackOff | Phase::Available | Phase::Other(_));
-    let cannot_see = seen.sight.lost_at().is_some() || seen.await_readable_node().is_some();
-    if has_no_node || cannot_see || seen.machine.is_deleting() {
+    let cannot_see = snapshot.connectivity.lost_at().is_some() || snapshot.await_readable_node().is_some();
+    if has_no_node || cannot_see || snapshot.machine.is_deleting() {
         return;
     }
-    let conditions = seen.node().map_or(&[][..], |node| &node.status.conditions);
+    let conditions = snapshot.node().map_or(&[][..], |node| &node.status.conditions);
     let is_kept = |new: &NodeCondition| {
         status.conditions.iter().any(|old| {
             old.kind == new.kind
@@ -153,19 +166,21 @@ fn mirror_node(seen: &Snapshot, status: &mut MachineStatus) {
 }
 
 /// Trouble that does not hold the Machine up, and must not go unnoticed.
-fn aside(seen: &Snapshot, reason: Option<&Reason>) -> String {
+fn aside(snapshot: &Snapshot, reason: Option<&Reason>) -> String {
     let invalid =
-        validate::machine_spec(&seen.machine.spec).err().filter(|_| !matches!(reason, Some(Reason::Invalid(_))));
+        validate::machine_spec(&snapshot.machine.spec).err().filter(|_| !matches!(reason, Some(Reason::Invalid(_))));
     let failed_sync = || {
-        let is_tended = !seen.machine.is_deleting() && seen.other_owner().is_none() && !seen.memory.setbacks.is_empty();
-        let chore = node_sync::next(seen, seen.node().filter(|_| is_tended)?)?.retry_key()?;
-        Some(format!("cannot {}: {}", chore.task(), seen.memory.setbacks.get(&chore)?.trouble.message))
+        let is_synced = !snapshot.machine.is_deleting()
+            && snapshot.links.vm_owner.is_none()
+            && snapshot.state.retries.iter().next().is_some();
+        let key = node_sync::next(snapshot, snapshot.node().filter(|_| is_synced)?)?.retry_key()?;
+        Some(format!("cannot {}: {}", key.task(), snapshot.state.retries.get(&key)?.error.message))
     };
-    let managed = managed_keys::ignored(&seen.machine.spec.node_template, seen.settings);
-    let failed_extension = seen.memory.setbacks.get(&RetryKey::TokenExpiry);
-    let troubles = [
+    let managed = managed_keys::ignored(&snapshot.machine.spec.node_template, snapshot.settings);
+    let failed_extension = snapshot.state.retries.get(&RetryKey::TokenExpiry);
+    let errors = [
         invalid.map(|invalid| format!("a field is ignored: {invalid}")),
-        preservation::invalid_value(seen).map(|value| {
+        snapshot.node().and_then(preserve::invalid_wish).map(|value| {
             format!("the Node's {PRESERVE} is {:?}, and must be now, when-failed or false", clipped(value, 60))
         }),
         (!managed.is_empty()).then(|| {
@@ -174,9 +189,9 @@ fn aside(seen: &Snapshot, reason: Option<&Reason>) -> String {
         failed_sync(),
         failed_extension
             .filter(|_| matches!(reason, Some(Reason::Joining(_))))
-            .map(|failure| format!("cannot {}: {}", RetryKey::TokenExpiry.task(), failure.trouble.message)),
-        seen.taint_trouble.map(|trouble| format!("taint eviction fails: {trouble}")),
+            .map(|failure| format!("cannot {}: {}", RetryKey::TokenExpiry.task(), failure.error.message)),
+        snapshot.taint_error.map(|error| format!("taint eviction fails: {error}")),
     ];
-    let troubles: Vec<_> = troubles.into_iter().flatten().collect();
-    if troubles.is_empty() { String::new() } else { format!("{ASIDE}{}.", troubles.join("; ")) }
+    let errors: Vec<_> = errors.into_iter().flatten().collect();
+    if errors.is_empty() { String::new() } else { format!("{}{}.", Phrase::ASIDE, errors.join("; ")) }
 }

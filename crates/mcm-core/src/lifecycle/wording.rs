@@ -7,69 +7,50 @@ use jiff::Timestamp;
 use mcm_api::{Machine, Metadata, keys::annotation::VM_CONFIRMED_GONE};
 
 use super::{
-    Call, Reason, RetryKey, Setback, Snapshot, Trouble,
-    reason::{Obstacle, Outlook, SignOfLife, Stage, Symptom, UpdateFailure},
+    local_state::{Call, RetryKey},
+    reason::{Obstacle, Reason, Remediation, SignOfLife, UpdateFailure},
+    snapshot::Snapshot,
 };
 use crate::{
-    Notice,
     drain::{Blocker, Cause, Override},
-    text::{clipped, clock, some_of, span},
-    time::{between, whole},
+    kit::{Backoff, DeletionStep, Event, OperationError, Phrase, Wait, WaitCode},
+    model::{creation::is_joining, deadlines::Timeout, health::UnhealthyReason},
+    text::{clipped, go_duration, rfc3339, some_of},
+    time::{between, to_seconds},
 };
 
-/// Opens the part of a description that tells of trouble beside the main wait.
-pub(super) const ASIDE: &str = " Meanwhile: ";
-const PRESERVED: &str = " Preserved until ";
-/// Says that a VM's set-up has failed.
-pub(super) const INITIALIZE_MARKER: &str = "Initialize VM Instance";
-
-impl Stage {
-    fn marker(self) -> &'static str {
-        match self {
-            Self::Start => "Set machine status to termination. Now, getting VM Status",
-            Self::Drain => "Initiate node drain",
-            Self::Vm => "Initiate VM deletion",
-            Self::Node => "Initiate node object deletion",
-        }
-    }
-
-    fn of(seen: &Snapshot, reason: &Reason) -> Self {
-        let has_node = seen.machine.node_name().is_some();
-        match reason {
-            Reason::Unwatchable(stage, _) => *stage,
-            Reason::Setback(RetryKey::CleanUp, _) => Self::Node,
-            Reason::Setback(RetryKey::Provider(Call::Delete), _) | Reason::Calling(Call::Delete, _) => Self::Vm,
-            // Upstream does not wait for a VM to be gone, so it must not be sent past this step early.
-            _ if seen.memory.deleted.is_some() => Self::Vm,
-            _ if has_node => Self::Drain,
-            _ => Self::Start,
-        }
+/// The step at which upstream would take the deletion over.
+fn deletion_step(snapshot: &Snapshot, reason: &Reason) -> DeletionStep {
+    match reason {
+        Reason::Unwatchable(step, _) => *step,
+        Reason::Backoff(RetryKey::CleanUp, _) => DeletionStep::Node,
+        Reason::Backoff(RetryKey::Provider(Call::Delete), _) | Reason::Calling(Call::Delete, _) => DeletionStep::Vm,
+        // Upstream does not wait for a VM to be gone, so it must not be sent past this step early.
+        Reason::VmDenied(_) | Reason::DeleteMissed => DeletionStep::Vm,
+        _ if snapshot.state.deleted.is_some() => DeletionStep::Vm,
+        _ if snapshot.machine.node_name().is_some() => DeletionStep::Drain,
+        _ => DeletionStep::Start,
     }
 }
 
-/// Whether the description says that a drain had ended, perhaps before a restart or a takeover.
-pub(super) fn is_past_drain(description: &str) -> bool {
-    let later = [Stage::Vm.marker(), Stage::Node.marker(), "Initiate machine object finalizer removal"];
-    later.into_iter().any(|marker| description.ends_with(marker))
-}
-
-/// The whole description. `aside` is empty, or starts with [`ASIDE`].
-pub(super) fn describe(seen: &Snapshot, reason: &Reason, aside: &str) -> String {
-    if !seen.machine.is_deleting() {
-        return sentences(seen, reason) + aside;
+/// The whole description. `aside` is empty, or starts with [`Phrase::ASIDE`].
+pub(super) fn describe(snapshot: &Snapshot, reason: &Reason, aside: &str) -> String {
+    if !snapshot.machine.is_deleting() {
+        return sentences(snapshot, reason) + aside;
     }
-    let text = zero_evictions(reason.blockers()).unwrap_or_else(|| sentences(seen, reason) + aside);
-    format!("{text} {}", Stage::of(seen, reason).marker())
+    let text = zero_evictions(reason.blockers()).unwrap_or_else(|| sentences(snapshot, reason) + aside);
+    format!("{text} {}", deletion_step(snapshot, reason).marker())
 }
 
-fn sentences(seen: &Snapshot, reason: &Reason) -> String {
-    let machine = seen.machine;
+fn sentences(snapshot: &Snapshot, reason: &Reason) -> String {
+    let machine = snapshot.machine;
     let name = machine.name();
     let node = machine.node_name().unwrap_or("(unnamed)");
-    let since = clock(machine.deleted_at().unwrap_or(machine.created_at()));
-    let limit = match machine.is_deleting() || machine.provider_id().is_some() && !is_creating(seen) {
+    let began = machine.deleted_at().unwrap_or(machine.created_at());
+    let since = rfc3339(began);
+    let limit = match machine.is_deleting() || machine.provider_id().is_some() && !is_joining(machine) {
         true => String::new(),
-        false => format!(" The Machine fails at {}.", clock(seen.creation_deadline())),
+        false => format!(" {}", Wait::new(WaitCode::Timeout).until(snapshot.creation_deadline())),
     };
     match reason {
         Reason::Invalid(invalid) => format!("No VM is created until the spec is corrected: {invalid}."),
@@ -82,22 +63,22 @@ fn sentences(seen: &Snapshot, reason: &Reason) -> String {
             };
             format!("MachineClass {} {problem}.{way_out}", clipped(&machine.spec.class.name, 253))
         }
-        Reason::Blind(lost) if machine.is_deleting() && seen.memory.has_sent_delete() => format!(
+        Reason::Unreachable(lost) if machine.is_deleting() && snapshot.state.has_sent_delete() => format!(
             "An API server is out of sight since {}, so the Node cannot be removed. If that cluster is gone for good, \
              label the Machine force-deletion=True and annotate it {VM_CONFIRMED_GONE}=true.",
-            clock(*lost)
+            rfc3339(*lost)
         ),
-        Reason::Blind(lost) => format!(
+        Reason::Unreachable(lost) => format!(
             "An API server is out of sight since {}. Nothing is given up or deleted until it is back.",
-            clock(*lost)
+            rfc3339(*lost)
         ),
         Reason::Calling(call, began) => {
-            format!("Waiting since {} for the provider to {}.{limit}", clock(*began), verb(*call))
+            format!("Waiting since {} for the provider to {}.{limit}", rfc3339(*began), verb(*call))
         }
-        Reason::Setback(chore, setback) => failure(seen, *chore, setback) + &limit,
+        Reason::Backoff(key, backoff) => failure(snapshot, *key, backoff) + &limit,
         Reason::Settling(until) => format!(
             "An earlier create may have been sent and got no answer. Looking for its VM until {}.",
-            clock(*until)
+            rfc3339(*until)
         ),
         Reason::VmMissing => format!(
             "The provider has no VM {}, and none is created for a Machine that has a providerID.{limit}",
@@ -116,8 +97,11 @@ fn sentences(seen: &Snapshot, reason: &Reason) -> String {
             clipped(&machine.spec.provider_id, 200)
         ),
         Reason::NotCreated(why) => {
-            let ended = format!("Machine {name} was not created within {}.", span(seen.creation_timeout()));
-            let why = why.as_ref().map(|why| sentences(seen, why).replace(&limit, "") + " ");
+            let ended = format!(
+                "Machine {name} was not created within {}.",
+                go_duration(Timeout::Creation.of(machine, snapshot.settings))
+            );
+            let why = why.as_ref().map(|why| sentences(snapshot, why).replace(&limit, "") + " ");
             why.unwrap_or_default() + &ended
         }
         Reason::Created => "Created machine on cloud provider".into(),
@@ -126,74 +110,75 @@ fn sentences(seen: &Snapshot, reason: &Reason) -> String {
         }
         Reason::Joined => format!(
             "Machine {name} successfully joined the cluster in {}",
-            span(between(machine.created_at(), whole(seen.now)))
+            go_duration(between(machine.created_at(), to_seconds(snapshot.now)))
         ),
         Reason::NotJoined(obstacle) => {
             format!(
                 "Machine {name} failed to join the cluster in {}: {}.",
-                span(seen.creation_timeout()),
+                go_duration(Timeout::Creation.of(machine, snapshot.settings)),
                 hindrance(node, obstacle)
             )
         }
-        Reason::NotJoinedYet(obstacle, outlook) => {
+        Reason::NotJoinedYet(obstacle, hold) => {
             let why = obstacle.as_ref().map(|obstacle| format!(": {}", hindrance(node, obstacle))).unwrap_or_default();
-            format!("Machine {name} has not joined the cluster since {since}{why}. {}", prospect(outlook))
+            format!("Machine {name} has not joined the cluster since {since}{why}. {hold}")
         }
         Reason::VmLost => format!("Machine {name} failed to join the cluster: its VM is gone."),
-        Reason::Unhealthy(symptom, outlook) => {
-            let opening = if *symptom == Symptom::Missing { "Node object went missing. " } else { "" };
+        Reason::Unhealthy(unhealthy_reason, remediation) => {
+            let opening = if *unhealthy_reason == UnhealthyReason::Missing { "Node object went missing. " } else { "" };
             format!(
                 "{opening}Machine {name} is unhealthy - changing MachinePhase to Unknown. {}. {}",
-                illness(node, symptom),
-                prospect(outlook)
+                illness(node, unhealthy_reason),
+                prospect(remediation)
             )
         }
         Reason::Recovered => format!("Machine {name} successfully re-joined the cluster"),
-        Reason::GivenUp { symptom, vm_is_gone } => format!(
+        Reason::GivenUp { unhealthy_reason, vm_is_gone } => format!(
             "Machine {name} health checks failing since {}{}. Updating machine phase to Failed. {}.",
-            clock(machine.phase_since()),
+            rfc3339(machine.phase_since()),
             if *vm_is_gone { ", and its VM is gone" } else { "" },
-            illness(node, symptom),
+            illness(node, unhealthy_reason),
         ),
         Reason::Updating(None) => format!("Machine {name} is undergoing an in-place update"),
         Reason::Updating(Some(deadline)) => {
-            format!("Machine {name} is undergoing an in-place update. Its agent has until {}.", clock(*deadline))
+            format!(
+                "Machine {name} is undergoing an in-place update. {}",
+                Wait::new(WaitCode::InPlaceUpdate).until(*deadline)
+            )
         }
         Reason::Updated => format!("Machine {name} successfully updated dependencies"),
-        Reason::UpdateFailed(UpdateFailure::Reported(why), outlook) => {
-            format!("Machine {name} failed to update dependencies: {why}. {}", prospect(outlook))
+        Reason::UpdateFailed(UpdateFailure::Reported(why), remediation) => {
+            format!("Machine {name} failed to update dependencies: {why}. {}", prospect(remediation))
         }
-        Reason::UpdateFailed(UpdateFailure::TimedOut(timeout), outlook) => {
-            format!("Machine {name} failed to in-place update in {}. {}", span(*timeout), prospect(outlook))
+        Reason::UpdateFailed(UpdateFailure::TimedOut(timeout), remediation) => {
+            format!("Machine {name} failed to in-place update in {}. {}", go_duration(*timeout), prospect(remediation))
         }
         Reason::Kept(preservation) => {
-            let stored = &machine.status.last_operation.description;
-            let failure =
-                [PRESERVED, ASIDE].into_iter().fold(&**stored, |text, end| text.split(end).next().unwrap_or(text));
+            let failure = Phrase::ASIDE.cut(Phrase::PRESERVED.cut(&machine.status.last_operation.description));
             let Some((until, holder)) = preservation else { return failure.into() };
-            let drain = holder.as_ref().map(|holder| format!(" {}", sentences(seen, holder)));
-            format!("{failure}{PRESERVED}{}.{}", clock(*until), drain.unwrap_or_default())
+            let drain = holder.as_ref().map(|holder| format!(" {}", sentences(snapshot, holder)));
+            format!("{failure}{}{}.{}", Phrase::PRESERVED, rfc3339(*until), drain.unwrap_or_default())
         }
         Reason::ForeignPhase => format!(
             "Phase {:?} is not one that this controller acts on. The VM is left alone.",
             clipped(machine.phase().as_str(), 60)
         ),
         Reason::NothingToDrain => format!("Deleting since {since}. No node is known to need a drain."),
-        Reason::Hooks(hooks) => format!("Deletion is held since {since}, with no deadline{}.", listed(hooks)),
+        Reason::Hooks(hooks) => format!("{}{}.", Wait::new(WaitCode::Hook).since(began), listed(hooks)),
         Reason::Draining { blockers, start, deadline, overridden } => {
             let may_queue =
-                seen.drains_take_turns && machine.is_deleting() && blockers.is_empty() && overridden.is_none();
+                snapshot.drains_take_turns && machine.is_deleting() && blockers.is_empty() && overridden.is_none();
             let turn = if may_queue { " Many Machines are being deleted, so their drains start in turn." } else { "" };
             format!(
-                "Draining node {node} since {}{}.{turn} {}",
-                clock(*start),
+                "{}{}.{turn} {}",
+                Wait::new(WaitCode::Drain).about(node).since(*start),
                 listed(blockers),
                 terms(*deadline, *overridden)
             )
         }
-        Reason::Unwatchable(_, trouble) => format!("Cannot see what runs on node {node}: {}.", trouble.message),
+        Reason::Unwatchable(_, error) => format!("Cannot see what runs on node {node}: {}.", error.message),
         Reason::VmStopping(asked) => {
-            format!("The provider accepted the VM's deletion at {}. Waiting until it is gone.", clock(*asked))
+            format!("The provider accepted the VM's deletion at {}. Waiting until it is gone.", rfc3339(*asked))
         }
         Reason::VmDenied(sign) => {
             let sign = match sign {
@@ -214,17 +199,12 @@ fn sentences(seen: &Snapshot, reason: &Reason) -> String {
 }
 
 /// The Warning that an operator's word leaves.
-pub(super) fn vouched(machine: &Machine) -> Notice {
+pub(super) fn vouched(machine: &Machine) -> Event {
     let vm = clipped(machine.provider_id().unwrap_or("(unknown)"), 200);
-    Notice::warning(
+    Event::warning(
         "VMConfirmedByOperator",
         format!("The Machine goes because {VM_CONFIRMED_GONE} vouches for VM {vm}."),
     )
-}
-
-fn is_creating(seen: &Snapshot) -> bool {
-    use mcm_api::Phase::{CrashLoopBackOff, Pending, Unset};
-    matches!(seen.machine.phase(), Unset | CrashLoopBackOff | Pending)
 }
 
 /// Upstream's exact text for budgets that require zero voluntary evictions. Other obstacles join its list.
@@ -257,33 +237,33 @@ fn listed(blockers: &[Blocker]) -> String {
 }
 
 fn terms(deadline: Timestamp, overridden: Option<Override>) -> String {
-    let patience = overridden.map(|why| span(why.patience()));
+    let patience = overridden.map(|why| go_duration(why.patience()));
     match overridden.zip(patience) {
-        None => format!("Budgets hold until {}.", clock(deadline)),
+        None => Wait::new(WaitCode::Budgets).until(deadline).to_string(),
         Some((Override::Deadline, time)) => {
-            format!("The deadline passed at {}, so pods are deleted and get {time} to stop.", clock(deadline))
+            format!("The deadline passed at {}, so pods are deleted and get {time} to stop.", rfc3339(deadline))
         }
         Some((Override::Force, time)) => format!("The drain is forced, so pods are deleted and get {time} to stop."),
     }
 }
 
-fn failure(seen: &Snapshot, chore: RetryKey, setback: &Setback) -> String {
-    let since = format!("Failing since {}.", clock(setback.since));
-    let Some(error) = provider_error(&setback.trouble) else {
-        return format!("Cannot {}: {}. {since}", chore.task(), setback.trouble.message);
+fn failure(snapshot: &Snapshot, key: RetryKey, backoff: &Backoff) -> String {
+    let since = format!("Failing since {}.", rfc3339(backoff.since));
+    let Some(error) = provider_error(&backoff.error) else {
+        return format!("Cannot {}: {}. {since}", key.task(), backoff.error.message);
     };
-    match chore {
-        RetryKey::Provider(Call::Initialize) => format!("Provider error: {error}. {INITIALIZE_MARKER}. {since}"),
+    match key {
+        RetryKey::Provider(Call::Initialize) => format!("Provider error: {error}. {}. {since}", Phrase::INITIALIZE),
         RetryKey::Provider(Call::Delete) => {
             format!("VM deletion failed due to - {error}. However, will re-try in the next resync. {since}")
         }
-        _ if seen.machine.is_deleting() => format!("Cannot tell whether the VM is gone - {error}. {since}"),
+        _ if snapshot.machine.is_deleting() => format!("Cannot tell whether the VM is gone - {error}. {since}"),
         _ => format!("Cloud provider message - {error}. {since}"),
     }
 }
 
-fn provider_error(trouble: &Trouble) -> Option<String> {
-    Some(format!("machine codes error: code = [{}] message = [{}]", trouble.code()?, trouble.message))
+fn provider_error(error: &OperationError) -> Option<String> {
+    Some(format!("machine codes error: code = [{}] message = [{}]", error.code()?, error.message))
 }
 
 impl RetryKey {
@@ -311,37 +291,30 @@ fn verb(call: Call) -> &'static str {
     }
 }
 
-fn illness(node: &str, symptom: &Symptom) -> String {
-    match symptom {
-        Symptom::Missing => format!("Node {node} does not exist"),
-        Symptom::Foreign => format!("Node {node} belongs to another VM"),
-        Symptom::Deleted => format!("Node {node} is being deleted"),
-        Symptom::UpdateFailed => format!("Node {node} failed its in-place update"),
-        Symptom::Silent => format!("Node {node} has reported no conditions"),
-        Symptom::Conditions(bad) => format!("Node {node} has {}", clipped(&some_of(bad, 5), 300)),
+fn illness(node: &str, unhealthy_reason: &UnhealthyReason) -> String {
+    match unhealthy_reason {
+        UnhealthyReason::Missing => format!("Node {node} does not exist"),
+        UnhealthyReason::Foreign => format!("Node {node} belongs to another VM"),
+        UnhealthyReason::Deleted => format!("Node {node} is being deleted"),
+        UnhealthyReason::UpdateFailed => format!("Node {node} failed its in-place update"),
+        UnhealthyReason::Silent => format!("Node {node} has reported no conditions"),
+        UnhealthyReason::Conditions(bad) => format!("Node {node} has {}", clipped(&some_of(bad, 5), 300)),
     }
 }
 
 fn hindrance(node: &str, obstacle: &Obstacle) -> String {
     match obstacle {
-        Obstacle::Node(Symptom::Missing) => format!("Node {node} has not registered"),
-        Obstacle::Node(symptom) => illness(node, symptom),
+        Obstacle::Node(UnhealthyReason::Missing) => format!("Node {node} has not registered"),
+        Obstacle::Node(unhealthy_reason) => illness(node, unhealthy_reason),
         Obstacle::Taint(key) => format!("Node {node} still has the taint {key}"),
     }
 }
 
-fn prospect(outlook: &Outlook) -> String {
-    let one_at_a_time = "Its timeout has passed, but a pool repairs one Machine at a time";
-    match outlook {
-        Outlook::FailsAt(deadline) => format!("The Machine fails at {}.", clock(*deadline)),
-        Outlook::Never => "It has no health timeout, and is not replaced.".into(),
-        Outlook::Outage { since, until } => format!(
-            "Most of its pool is unhealthy since {}, which is an outage: repairs hold until {}.",
-            clock(*since),
-            clock(*until)
-        ),
-        Outlook::Behind(sibling) => format!("{one_at_a_time}: waiting for Machine {sibling}."),
-        Outlook::BehindReplacement => format!("{one_at_a_time}: waiting for its set to replace the last."),
+fn prospect(remediation: &Remediation) -> String {
+    match remediation {
+        Remediation::FailsAt(deadline) => Wait::new(WaitCode::Timeout).until(*deadline).to_string(),
+        Remediation::Never => "It has no health timeout, and is not replaced.".into(),
+        Remediation::Held(hold) => hold.to_string(),
     }
 }
 
@@ -356,20 +329,18 @@ pub(super) fn headline(reason: &Reason) -> String {
     match reason {
         Reason::Invalid(invalid) => format!("a valid {}", invalid.field),
         Reason::Class(_) => "its class".into(),
-        Reason::Blind(_) | Reason::Unwatchable(..) => "the API server".into(),
+        Reason::Unreachable(_) | Reason::Unwatchable(..) => "the API server".into(),
         Reason::Calling(call, _) => format!("the provider to {}", verb(*call)),
-        Reason::Setback(chore, _) => format!("a retry to {}", chore.task()),
+        Reason::Backoff(key, _) => format!("a retry to {}", key.task()),
         Reason::Settling(_) | Reason::VmMissing | Reason::UnusableNodeName(_) => "its VM".into(),
         Reason::Joining(Obstacle::Taint(key)) => format!("taint {}", key.rsplit('/').next().unwrap_or(key)),
-        Reason::Joining(Obstacle::Node(Symptom::Missing)) => "its Node to register".into(),
-        Reason::Unhealthy(_, Outlook::Outage { .. }) | Reason::NotJoinedYet(_, Outlook::Outage { .. }) => {
-            "an outage to end".into()
+        Reason::Joining(Obstacle::Node(UnhealthyReason::Missing)) => "its Node to register".into(),
+        Reason::Unhealthy(_, Remediation::Held(hold)) | Reason::NotJoinedYet(_, hold) => {
+            if hold.code == WaitCode::Outage { "an outage to end" } else { "another repair" }.into()
         }
-        Reason::NotJoinedYet(..) => "another repair".into(),
         Reason::UnreadableNode(_) => "a readable Node".into(),
         Reason::Duplicate(_) => "a VM of its own".into(),
         Reason::VmDenied(_) | Reason::DeleteMissed => "proof that its VM is gone".into(),
-        Reason::Unhealthy(_, Outlook::Behind(_) | Outlook::BehindReplacement) => "another repair".into(),
         Reason::Joining(_) | Reason::Unhealthy(..) => "a healthy Node".into(),
         Reason::Draining { blockers, .. } | Reason::Hooks(blockers) => {
             blockers.first().map_or("its drain".into(), first_blocker)

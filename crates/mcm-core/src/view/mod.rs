@@ -2,21 +2,17 @@
 //!
 //! The rest is skipped while parsing, so these are cheap to hold and must never replace a stored object.
 
-mod budget;
+mod metadata;
 mod node;
+mod pdb;
 mod pod;
 
-use k8s_openapi::{
-    api,
-    apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
-};
+use k8s_openapi::api;
 use kube_core::ObjectMeta;
-use mcm_api::Labels;
-use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-pub use budget::Budget;
-pub(crate) use node::bad_conditions;
 pub use node::{AttachedVolume, Node, NodeSpec, NodeStatus};
+pub use pdb::Pdb;
 pub use pod::{Name, Pod, Toleration};
 
 /// Gives a view the group, version and kind of the full type.
@@ -47,60 +43,14 @@ macro_rules! view_of {
 view_of!(Node, api::core::v1::Node);
 view_of!(Pod, api::core::v1::Pod);
 view_of!(Secret, api::core::v1::Secret);
-view_of!(Budget, api::policy::v1::PodDisruptionBudget);
+view_of!(Pdb, api::policy::v1::PodDisruptionBudget);
 view_of!(Attachment, api::storage::v1::VolumeAttachment);
-
-/// Metadata without `managedFields`, and with whatever `A` keeps of the annotations.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct SlimMeta<A> {
-    name: Option<String>,
-    namespace: Option<String>,
-    uid: Option<String>,
-    resource_version: Option<String>,
-    generation: Option<i64>,
-    creation_timestamp: Option<Time>,
-    deletion_timestamp: Option<Time>,
-    deletion_grace_period_seconds: Option<i64>,
-    labels: Option<Labels>,
-    annotations: A,
-    finalizers: Option<Vec<String>>,
-    owner_references: Option<Vec<OwnerReference>>,
-}
-
-impl<A> SlimMeta<A> {
-    fn widen(self, annotations: impl FnOnce(A) -> Option<Labels>) -> ObjectMeta {
-        ObjectMeta {
-            name: self.name,
-            namespace: self.namespace,
-            uid: self.uid,
-            resource_version: self.resource_version,
-            generation: self.generation,
-            creation_timestamp: self.creation_timestamp,
-            deletion_timestamp: self.deletion_timestamp,
-            deletion_grace_period_seconds: self.deletion_grace_period_seconds,
-            labels: self.labels,
-            annotations: annotations(self.annotations),
-            finalizers: self.finalizers,
-            owner_references: self.owner_references,
-            ..ObjectMeta::default()
-        }
-    }
-}
-
-fn with_annotations<'de, D: Deserializer<'de>>(from: D) -> Result<ObjectMeta, D::Error> {
-    Ok(SlimMeta::<Option<Labels>>::deserialize(from)?.widen(|annotations| annotations))
-}
-
-fn without_annotations<'de, D: Deserializer<'de>>(from: D) -> Result<ObjectMeta, D::Error> {
-    Ok(SlimMeta::<IgnoredAny>::deserialize(from)?.widen(|_| None))
-}
 
 /// A Secret without its values.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Secret {
-    #[serde(deserialize_with = "without_annotations")]
+    #[serde(deserialize_with = "metadata::without_annotations")]
     metadata: ObjectMeta,
     #[serde(skip_serializing)]
     data: SecretKeys,
@@ -123,7 +73,7 @@ impl Secret {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Attachment {
-    #[serde(deserialize_with = "without_annotations")]
+    #[serde(deserialize_with = "metadata::without_annotations")]
     metadata: ObjectMeta,
     spec: AttachmentSpec,
     status: AttachmentStatus,
@@ -133,7 +83,7 @@ pub struct Attachment {
 #[serde(default, rename_all = "camelCase")]
 struct AttachmentSpec {
     node_name: String,
-    source: AttachmentSource,
+    read: AttachmentSource,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -163,7 +113,7 @@ impl Attachment {
 
     /// The name of the PersistentVolume. An inline volume has none.
     pub fn volume(&self) -> Option<&str> {
-        self.spec.source.persistent_volume_name.as_deref()
+        self.spec.read.persistent_volume_name.as_deref()
     }
 
     /// Whether the attach has succeeded.

@@ -1,3 +1,5 @@
+//! Nodes.
+
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
@@ -17,7 +19,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 #[serde(default)]
 pub struct Node {
     /// Its metadata.
-    #[serde(deserialize_with = "super::with_annotations")]
+    #[serde(deserialize_with = "super::metadata::with_annotations")]
     pub metadata: ObjectMeta,
     /// Its spec.
     pub spec: NodeSpec,
@@ -72,7 +74,6 @@ impl Node {
     /// Since when it has not been Ready, if it is not and that is known.
     pub fn unready_since(&self) -> Option<Timestamp> {
         match self.condition(READY) {
-            None if crate::unreadable::problem(self).is_some() => None,
             None => Some(self.created_at()),
             Some(ready) if ready.status == ConditionStatus::True => None,
             Some(ready) => ready.last_transition_time.as_ref().map(|time| time.0),
@@ -103,17 +104,6 @@ impl Node {
     pub fn is_measured(resource: &str) -> bool {
         matches!(resource, "cpu" | "memory" | "pods" | "ephemeral-storage") || resource.starts_with("hugepages-")
     }
-}
-
-/// Those of a Node's conditions that make it unhealthy. `listed` names the ones that must be False, comma-separated.
-pub(crate) fn bad_conditions<'a>(
-    conditions: &'a [NodeCondition],
-    listed: &'a str,
-) -> impl Iterator<Item = &'a NodeCondition> {
-    conditions.iter().filter(move |condition| match condition.kind.as_str() {
-        READY => condition.status != ConditionStatus::True,
-        kind => condition.status != ConditionStatus::False && listed.split(',').any(|entry| entry == kind),
-    })
 }
 
 fn extended_resources<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, Quantity>, D::Error> {

@@ -1,3 +1,5 @@
+//! Pods, and the names of namespaced objects.
+
 use std::{fmt, time::Duration};
 
 use jiff::Timestamp;
@@ -6,7 +8,7 @@ use kube_core::ObjectMeta;
 use mcm_api::{ConditionStatus, Metadata, keys::condition::READY};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-use super::SlimMeta;
+use super::metadata::SlimMeta;
 
 /// The priority of `system-cluster-critical`, the lower of the two system classes.
 const SYSTEM_CRITICAL: i32 = 2_000_000_000;

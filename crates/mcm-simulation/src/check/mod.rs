@@ -3,7 +3,7 @@
 mod drains;
 mod fleet;
 mod machines;
-mod manners;
+mod ownership_and_status;
 mod rest;
 mod vms;
 
@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use manners::audit;
+pub(crate) use ownership_and_status::audit;
 pub(crate) use rest::unrest;
 
 use crate::{
@@ -116,10 +116,10 @@ impl World {
 /// Judges a write. Its changes are those in the log from `from` on.
 pub(crate) fn write(world: &mut World, request: &Request, from: usize) {
     let changes: Vec<Change> = world.cluster.log[from..].iter().filter(|it| it.kind == request.kind).cloned().collect();
-    manners::remember(world, request, &changes);
+    ownership_and_status::remember(world, request, &changes);
     for change in &changes {
         machines::remember(world, request, change);
-        let checks = [drains::change, machines::change, fleet::change, manners::change];
+        let checks = [drains::change, machines::change, fleet::change, ownership_and_status::change];
         world.judge(checks.into_iter().try_for_each(|check| check(world, request, change)));
     }
 }

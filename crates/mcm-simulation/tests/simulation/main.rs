@@ -5,9 +5,9 @@
 mod bad_input;
 mod crash_points;
 mod hazards;
+mod mutations;
 mod parity;
 mod seeds;
-mod teeth;
 
 use mcm_simulation::Plan;
 

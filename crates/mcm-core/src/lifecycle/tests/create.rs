@@ -17,8 +17,7 @@ fn a_create_is_announced_before_it_is_sent_and_the_token_goes_before_running() {
 
 #[test]
 fn an_answered_error_needs_only_a_look_up_even_after_a_restart() {
-    let mut rig =
-        Rig { fault: Some((Call::Create, TroubleKind::Provider(ErrorCode::ResourceExhausted))), ..Rig::new() };
+    let mut rig = Rig { fault: Some((Call::Create, ErrorKind::Provider(ErrorCode::ResourceExhausted))), ..Rig::new() };
     assert_eq!(rig.run(0), "LookUp Update Create Update [CrashLoopBackOff]");
     assert!(
         rig.description().starts_with(
@@ -29,7 +28,7 @@ fn an_answered_error_needs_only_a_look_up_even_after_a_restart() {
         (rig.state(), &*rig.machine.status.last_operation.error_code),
         (&OperationState::Failed, "ResourceExhausted")
     );
-    assert_eq!((rig.run(4), rig.wake), (String::new(), Wake::at(at(5))));
+    assert_eq!((rig.run(4), rig.requeue), (String::new(), Requeue::at(at(5))));
     rig.fault = None;
     rig.restart(4);
     assert_eq!(rig.run(4), CREATION);
@@ -39,7 +38,7 @@ fn an_answered_error_needs_only_a_look_up_even_after_a_restart() {
 #[test]
 fn a_create_without_an_answer_is_not_repeated_until_it_has_settled() {
     for (restart_at, next_create) in [(None, 30), (Some(10), 40)] {
-        let mut rig = Rig { fault: Some((Call::Create, TroubleKind::NoAnswer)), ..Rig::new() };
+        let mut rig = Rig { fault: Some((Call::Create, ErrorKind::NoAnswer)), ..Rig::new() };
         rig.run(0);
         rig.fault = None;
         restart_at.into_iter().for_each(|now| rig.restart(now));
@@ -89,10 +88,10 @@ fn what_prevents_a_create_is_named_and_fails_only_if_waiting_is_no_use() {
 
 #[test]
 fn the_creation_timeout_keeps_the_providers_error() {
-    let mut rig = Rig { fault: Some((Call::Create, TroubleKind::Provider(ErrorCode::Internal))), ..Rig::new() };
+    let mut rig = Rig { fault: Some((Call::Create, ErrorKind::Provider(ErrorCode::Internal))), ..Rig::new() };
     rig.edit(json!({ "metadata": { "annotations": { annotation::EFFECTIVE_CREATION_TIMEOUT: "3s" } }, "spec": { "creationTimeout": "1h" } }));
     rig.run(0);
-    assert_eq!((rig.wake, rig.run(3)), (Wake::at(at(3)), "ReadMachine [Failed]".into()));
+    assert_eq!((rig.requeue, rig.run(3)), (Requeue::at(at(3)), "ReadMachine [Failed]".into()));
     assert_eq!(rig.machine.status.last_operation.error_code, "Internal");
     assert!(rig.description().ends_with("was not created within 3s.") && !rig.description().contains("fails at"));
 }
@@ -119,7 +118,7 @@ fn with_no_target_cluster_a_machine_ends_in_available() {
 
 #[test]
 fn a_vm_that_cannot_be_initialized_times_out_although_its_node_is_ready() {
-    let fault = Some((Call::Initialize, TroubleKind::Provider(ErrorCode::Internal)));
+    let fault = Some((Call::Initialize, ErrorKind::Provider(ErrorCode::Internal)));
     let mut rig = Rig { fault, node: Some(node()), ..Rig::new() };
     rig.run(0);
     rig.run(1200);
@@ -128,7 +127,7 @@ fn a_vm_that_cannot_be_initialized_times_out_although_its_node_is_ready() {
 
 #[test]
 fn a_set_up_that_failed_is_finished_after_a_restart_but_a_restored_vm_needs_none() {
-    let mut rig = Rig { fault: Some((Call::Initialize, TroubleKind::NoAnswer)), ..Rig::new() };
+    let mut rig = Rig { fault: Some((Call::Initialize, ErrorKind::NoAnswer)), ..Rig::new() };
     rig.run(0);
     rig.fault = None;
     let mut restored = Rig {
@@ -147,7 +146,7 @@ fn a_set_up_that_failed_is_finished_after_a_restart_but_a_restored_vm_needs_none
 
 #[test]
 fn a_vm_that_a_failed_create_made_is_initialized_after_a_restart() {
-    let mut rig = Rig { fault: Some((Call::Create, TroubleKind::Provider(ErrorCode::Internal))), ..Rig::new() };
+    let mut rig = Rig { fault: Some((Call::Create, ErrorKind::Provider(ErrorCode::Internal))), ..Rig::new() };
     rig.run(0);
     (rig.fault, rig.vm_exists) = (None, true);
     rig.restart(1);
@@ -159,7 +158,7 @@ fn a_vm_that_is_gone_before_pending_is_not_waited_for() {
     let mut restored = Rig::new();
     restored.edit(json!({ "spec": { "providerID": "cloud:///region/vm" } }));
     let mut taken_back =
-        Rig { fault: Some((Call::Initialize, TroubleKind::Provider(ErrorCode::NotFound))), ..Rig::new() };
+        Rig { fault: Some((Call::Initialize, ErrorKind::Provider(ErrorCode::NotFound))), ..Rig::new() };
     taken_back.run(0);
     taken_back.vm_exists = false;
     assert_eq!([restored.first("[Failed]", 0), taken_back.first("[Failed]", 0)], [Some(30), Some(60)]);

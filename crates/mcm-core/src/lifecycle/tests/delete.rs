@@ -80,10 +80,10 @@ fn a_node_that_dies_mid_drain_is_fenced_before_it_is_freed() {
     rig.workload.attachments = vec![attachment("data", "n")];
     rig.set_ready("Unknown", 110);
     rig.run(409);
-    rig.fault = Some((Call::Delete, TroubleKind::NoAnswer));
+    rig.fault = Some((Call::Delete, ErrorKind::NoAnswer));
     assert_eq!(rig.run(410), "ReadMachine ReadNode Delete [Terminating]");
     assert!(rig.description().ends_with("Initiate VM deletion"));
-    rig.fault = Some((Call::LookUp, TroubleKind::NoAnswer));
+    rig.fault = Some((Call::LookUp, ErrorKind::NoAnswer));
     assert_eq!(rig.run(415), "ReadMachine ReadNode Delete LookUp [Terminating]");
     rig.fault = None;
     assert_eq!(rig.run(420), "LookUp ReadNode Free UpdateNode DeleteNode Release");
@@ -109,7 +109,7 @@ fn hooks_hold_their_step_and_the_deadline_counts_from_their_release() {
 #[test]
 fn nothing_is_deleted_out_of_sight_unless_forced() {
     let mut rig = blocked(1);
-    rig.sight.lose(at(101));
+    rig.connectivity.lose(at(101));
     assert_eq!(rig.run(90_000), "[Terminating]");
     rig.edit(json!({ "metadata": { "labels": { "force-deletion": "True" } } }));
     assert_eq!(rig.run(90_000), "ReadMachine Delete LookUp [Terminating]");
@@ -135,7 +135,7 @@ fn a_machine_that_never_tried_needs_no_class_and_any_other_needs_it_or_a_vouch()
 
 #[test]
 fn a_machine_with_a_lost_create_stays_until_that_has_settled() {
-    let mut rig = Rig { fault: Some((Call::Create, TroubleKind::NoAnswer)), ..Rig::new() };
+    let mut rig = Rig { fault: Some((Call::Create, ErrorKind::NoAnswer)), ..Rig::new() };
     rig.run(0);
     rig.delete(1);
     assert!(rig.run(1).contains("RemoveToken"));
@@ -157,7 +157,7 @@ fn the_node_of_another_vm_is_not_touched() {
 #[test]
 fn a_vm_that_seemed_gone_before_the_deletion_is_no_reason_to_skip_the_drain() {
     let mut rig = Rig::running();
-    rig.memory.learn(Call::LookUp, Finding::Absent, at(50));
+    rig.state.learn(Call::LookUp, VmStatus::Absent, at(50));
     rig.workload.pods = vec![pod("web", json!({}))];
     rig.delete(100);
     assert!(rig.run(100).contains("EvictPods") && rig.vm_exists);
@@ -174,7 +174,7 @@ fn a_vm_that_upstream_made_after_we_noted_no_attempt_is_deleted() {
 
 #[test]
 fn a_machine_that_lost_its_node_label_is_drained_without_asking_the_provider() {
-    let mut rig = Rig { fault: Some((Call::LookUp, TroubleKind::NoAnswer)), ..Rig::running() };
+    let mut rig = Rig { fault: Some((Call::LookUp, ErrorKind::NoAnswer)), ..Rig::running() };
     rig.edit(json!({ "metadata": { "labels": { "node": null } } }));
     rig.workload.pods = vec![pod("web", json!({}))];
     rig.delete(100);
@@ -184,12 +184,12 @@ fn a_machine_that_lost_its_node_label_is_drained_without_asking_the_provider() {
 
 #[test]
 fn the_token_goes_only_after_a_create_in_flight_has_ended() {
-    let mut rig = Rig { fault: Some((Call::Create, TroubleKind::Passing)), ..Rig::new() };
+    let mut rig = Rig { fault: Some((Call::Create, ErrorKind::Passing)), ..Rig::new() };
     rig.run(0);
-    rig.memory.begin(Call::Create, at(5));
+    rig.state.begin(Call::Create, at(5));
     rig.delete(6);
     assert!(!rig.run(6).contains("RemoveToken"));
-    rig.memory.learn(Call::Create, Finding::Absent, at(7));
+    rig.state.learn(Call::Create, VmStatus::Absent, at(7));
     assert!(rig.run(7).contains("RemoveToken"));
 }
 
@@ -204,8 +204,8 @@ fn the_status_names_stopping_pods_once_and_catches_up_when_they_pause() {
     assert_eq!(rig.run(106), "[Terminating]");
     for now in [107, 108] {
         rig.workload.pods.pop();
-        rig.memory.attempts.retain(&rig.workload.pods, at(now));
-        assert_eq!((rig.run(now), rig.wake), (String::new(), Wake::at(at(now + 2))));
+        rig.state.attempts.retain(&rig.workload.pods, at(now));
+        assert_eq!((rig.run(now), rig.requeue), (String::new(), Requeue::at(at(now + 2))));
     }
     assert!(rig.run(110) == "[Terminating]" && rig.description().contains("pod app/web-0 still stopping"));
 }
@@ -224,9 +224,9 @@ fn a_drain_among_many_says_in_its_first_status_that_it_takes_turns() {
 
 #[test]
 fn a_look_up_that_keeps_failing_does_not_keep_the_delete_from_being_sent() {
-    let mut rig = Rig { fault: Some((Call::Create, TroubleKind::NoAnswer)), ..Rig::new() };
+    let mut rig = Rig { fault: Some((Call::Create, ErrorKind::NoAnswer)), ..Rig::new() };
     rig.run(0);
-    (rig.vm_exists, rig.fault) = (true, Some((Call::LookUp, TroubleKind::Provider(ErrorCode::OutOfRange))));
+    (rig.vm_exists, rig.fault) = (true, Some((Call::LookUp, ErrorKind::Provider(ErrorCode::OutOfRange))));
     rig.edit_node(json!({ "metadata": { "name": "m" } }));
     rig.workload.pods = vec![pod("web", json!({}))];
     rig.delete(100);
@@ -239,11 +239,11 @@ fn a_look_up_that_keeps_failing_does_not_keep_the_delete_from_being_sent() {
 
 #[test]
 fn an_old_failure_is_not_shown_while_a_later_call_is_in_flight() {
-    let fault = Some((Call::LookUp, TroubleKind::Provider(ErrorCode::Internal)));
+    let fault = Some((Call::LookUp, ErrorKind::Provider(ErrorCode::Internal)));
     for deleted_at in [108, 9000] {
         let mut rig = Rig { fault: fault.clone(), ..Rig::sick() };
         assert_eq!(rig.run(105), "LookUp");
-        rig.memory.begin(Call::LookUp, at(deleted_at));
+        rig.state.begin(Call::LookUp, at(deleted_at));
         rig.delete(deleted_at);
         rig.run(deleted_at);
         assert_eq!(*rig.state(), OperationState::Processing, "{}", rig.description());
@@ -254,14 +254,14 @@ fn an_old_failure_is_not_shown_while_a_later_call_is_in_flight() {
 fn a_forced_drain_gives_a_cluster_that_is_out_of_sight_its_patience() {
     let mut rig = blocked(1);
     rig.edit(json!({ "metadata": { "labels": { "force-deletion": "True" } } }));
-    rig.sight.lose(at(200));
+    rig.connectivity.lose(at(200));
     assert_eq!(rig.first("Delete", 200), Some(210));
 }
 
 #[test]
 fn an_old_not_found_ends_no_drain() {
     let mut rig = blocked(1);
-    rig.memory.learn(Call::LookUp, Finding::Absent, at(101));
+    rig.state.learn(Call::LookUp, VmStatus::Absent, at(101));
     rig.set_ready("Unknown", 3000);
     assert!(!rig.run(3000).contains("Delete") && rig.vm_exists);
 }

@@ -30,7 +30,7 @@ fn a_node_that_may_be_the_machines_is_drained() {
 
 #[test]
 fn the_node_label_of_a_machine_that_never_had_a_vm_names_nothing() {
-    let mut rig = Rig { fault: Some((Call::Create, TroubleKind::Provider(ErrorCode::Internal))), ..Rig::new() };
+    let mut rig = Rig { fault: Some((Call::Create, ErrorKind::Provider(ErrorCode::Internal))), ..Rig::new() };
     rig.edit(json!({ "metadata": { "labels": { "node": "n" } } }));
     rig.edit_node(json!({ "spec": { "providerID": "" } }));
     rig.workload.pods = vec![pod("web", json!({}))];
@@ -44,7 +44,7 @@ fn the_node_label_of_a_machine_that_never_had_a_vm_names_nothing() {
 #[test]
 fn an_unreadable_node_is_neither_judged_nor_written() {
     let mut rig = Rig::running();
-    rig.node = Some(unreadable::stand_in(rig.node.take().unwrap().metadata, "bad time"));
+    rig.is_node_unreadable = true;
     assert_eq!([rig.run(10), rig.run(9000)], ["[Running]", ""]);
     assert!(rig.description().contains("cannot be read") && !rig.machine.status.conditions.is_empty());
     rig.workload.pods = vec![pod("web", json!({}))];

@@ -66,7 +66,7 @@ fn an_absent_node_makes_unknown_and_a_deleted_one_takes_the_machine() {
 fn a_machine_fails_on_a_fresh_read_when_its_timeout_ends() {
     let mut rig = Rig::sick();
     rig.run(699);
-    assert_eq!((rig.wake, rig.run(700)), (Wake::at(at(700)), "ReadPool ReadNode [Failed]".into()));
+    assert_eq!((rig.requeue, rig.run(700)), (Requeue::at(at(700)), "ReadPool ReadNode [Failed]".into()));
     for (spec, want) in [
         (json!({ "healthTimeout": "1m" }), Some(160)),
         (json!({ "disableHealthTimeout": true }), None),
@@ -81,9 +81,9 @@ fn a_machine_fails_on_a_fresh_read_when_its_timeout_ends() {
 #[test]
 fn time_out_of_sight_does_not_count() {
     let mut rig = Rig::sick();
-    rig.sight.lose(at(200));
+    rig.connectivity.lose(at(200));
     assert_eq!(rig.first("[Failed]", 200), None);
-    rig.sight.regain(at(1000), secs(30));
+    rig.connectivity.regain(at(1000), secs(30));
     assert_eq!(rig.first("[Failed]", 1000), Some(1600));
 }
 

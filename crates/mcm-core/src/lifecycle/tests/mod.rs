@@ -7,7 +7,12 @@ mod health;
 mod modes;
 mod outage;
 
-use mcm_api::{ErrorCode, OperationState, keys::annotation};
+use std::sync::Arc;
+
+use mcm_api::{
+    ErrorCode, Machine, OperationState,
+    keys::{annotation, label::MACHINE_NAME},
+};
 use serde_json::{Value, json};
 
 use super::*;
@@ -15,8 +20,12 @@ use crate::{
     class::Usability,
     drain::{Answer, Workload},
     fixtures::{at, condition, machine, node, secs, with},
+    kit::{Connectivity, ErrorKind, Observed, OperationError},
+    model::{
+        membership::{PoolObjects, PoolState},
+        ownership::{Index, Links, Vm, vm_key},
+    },
     settings::Settings,
-    sight::Sight,
 };
 
 fn sibling(name: &str, phase: &str) -> Machine {
@@ -28,11 +37,12 @@ struct Rig {
     machine: Machine,
     class: Usability,
     node: Option<Node>,
+    is_node_unreadable: bool,
     siblings: Vec<Machine>,
     workload: Workload,
     drains_take_turns: bool,
-    sight: Sight,
-    memory: Memory,
+    connectivity: Connectivity,
+    state: LocalState,
     settings: Settings,
     vm_exists: bool,
     /// Whether the provider has the credentials of another account, and so finds no VM.
@@ -41,47 +51,58 @@ struct Rig {
     /// The name that the provider gives.
     node_name: String,
     /// The call that fails, and how.
-    fault: Option<(Call, TroubleKind)>,
+    fault: Option<(Call, ErrorKind)>,
     eviction: Answer,
     /// Whether the CRD is upstream's.
     prunes: bool,
-    wake: Wake,
+    requeue: Requeue,
 }
 
-impl NodeIndex for Option<Node> {
-    fn named(&self, name: &str) -> Option<Arc<Node>> {
-        self.clone().filter(|node| node.name() == name).map(Arc::new)
+impl Index for Rig {
+    fn node(&self, name: &str) -> Option<Observed<Node>> {
+        let node = self.node.clone().filter(|node| node.name() == name)?;
+        Some(if self.is_node_unreadable { Observed::unreadable(node.metadata, "bad time") } else { node.into() })
     }
 
-    fn on_vm(&self, key: &str) -> Vec<Arc<Node>> {
-        Vec::from_iter(
-            self.clone().filter(|node| crate::ownership::vm_key(&node.spec.provider_id) == key).map(Arc::new),
-        )
+    fn nodes_on_vm(&self, key: &str) -> Vec<Observed<Node>> {
+        self.node
+            .iter()
+            .filter(|it| vm_key(&it.spec.provider_id) == key)
+            .filter_map(|it| self.node(it.name()))
+            .collect()
     }
 
-    fn labelled(&self, machine: &str) -> Vec<Arc<Node>> {
-        let label = mcm_api::keys::label::MACHINE_NAME;
-        Vec::from_iter(self.clone().filter(|node| node.label(label) == Some(machine)).map(Arc::new))
+    fn nodes_labelled(&self, machine: &str) -> Vec<Observed<Node>> {
+        self.node
+            .iter()
+            .filter(|it| it.label(MACHINE_NAME) == Some(machine))
+            .filter_map(|it| self.node(it.name()))
+            .collect()
     }
 
-    fn is_claimed(&self, _: &str) -> bool {
-        false
+    fn machines_of_node(&self, name: &str) -> Vec<Observed<Machine>> {
+        self.siblings.iter().filter(|it| it.node_name() == Some(name)).cloned().map(Observed::from).collect()
+    }
+
+    fn machines_on_vm(&self, _: &str) -> Vec<Observed<Machine>> {
+        self.siblings.iter().cloned().map(Observed::from).collect()
     }
 }
 
 impl Rig {
     fn new() -> Self {
-        let mut sight = Sight::new(at(0));
-        sight.regain(at(0), secs(30));
+        let mut connectivity = Connectivity::new(at(0));
+        connectivity.regain(at(0), secs(30));
         Self {
             machine: machine(),
             class: Usability::Full,
             node: None,
+            is_node_unreadable: false,
             siblings: Vec::new(),
             workload: Workload::default(),
             drains_take_turns: false,
-            sight,
-            memory: Memory::default(),
+            connectivity,
+            state: LocalState::default(),
             settings: Settings::default(),
             vm_exists: false,
             looks_elsewhere: false,
@@ -90,7 +111,7 @@ impl Rig {
             fault: None,
             eviction: Answer::Accepted,
             prunes: false,
-            wake: Wake::NEVER,
+            requeue: Requeue::NEVER,
         }
     }
 
@@ -109,7 +130,7 @@ impl Rig {
         rig
     }
 
-    /// The first second from then on in which a pass takes this step.
+    /// The first second from then on in which a reconcile takes this step.
     fn first(&mut self, step: &str, from: i64) -> Option<i64> {
         (from..6000).find(|now| self.run(*now).split(' ').any(|taken| taken == step))
     }
@@ -131,7 +152,7 @@ impl Rig {
     }
 
     fn restart(&mut self, now: i64) {
-        self.memory = Memory::new(&self.machine, at(now));
+        self.state = LocalState::new(&self.machine, at(now));
     }
 
     fn description(&self) -> &str {
@@ -142,73 +163,61 @@ impl Rig {
         &self.machine.status.last_operation.state
     }
 
-    /// Runs one pass to its rest, and gives its steps in a word each.
+    /// Runs one reconcile to its rest, and gives its steps in a word each.
     fn run(&mut self, now: i64) -> String {
-        let (mut steps, mut fresh) = (Vec::new(), Vec::new());
+        let (mut steps, mut live_reads) = (Vec::new(), Vec::new());
         while steps.len() < 40 {
-            let pool = || {
-                let machines = self.siblings.iter().chain([&self.machine]).cloned().map(Arc::new).collect();
-                Pool { machines, is_short: false }
-            };
-            let node = find_node(&self.machine, &self.memory, &self.node, &mcm_api::same_vm);
-            let namesakes: Vec<_> = self.siblings.iter().cloned().map(Arc::new).collect();
-            let seen = Snapshot {
-                machine: &self.machine,
-                class: &self.class,
-                virtual_capacity: None,
-                named_node: node.as_deref(),
-                namesakes: &namesakes,
-                has_released_actions_only: false,
-                same_vm: &mcm_api::same_vm,
-                pool: &pool,
+            let unowned = self.siblings.iter().chain([&self.machine]).cloned().map(Arc::new).collect();
+            let objects = PoolObjects { unowned, ..PoolObjects::default() };
+            let pool = PoolState::new(&objects, &self.settings, at(now));
+            let links = Links::resolve(&self.machine, self.state.vm(), self, &mcm_api::same_vm);
+            let Self { machine, class, state, connectivity, settings, .. } = &*self;
+            let mut snapshot = Snapshot {
                 watch: &Watch::On(self.workload.clone()),
                 drains_take_turns: self.drains_take_turns,
-                taint_trouble: None,
-                sight: &self.sight,
-                memory: &self.memory,
-                fresh: &fresh,
-                settings: &self.settings,
-                now: at(now),
+                live_reads: &live_reads,
+                ..Snapshot::new(machine, &links, class, state, connectivity, settings, at(now))
             };
-            let step = match decide(&seen) {
-                Step::Rest(wake) => {
-                    self.wake = wake;
+            snapshot.pool = needs_pool(&snapshot).then_some(&pool);
+            let (action, events) = match decide(&snapshot).into_action() {
+                Ok((Action::Open, events)) => (Action::Update(Box::new(opened(&snapshot, "abc123"))), events),
+                Ok(decided) => decided,
+                Err(requeue) => {
+                    self.requeue = requeue;
                     return steps.join(" ");
                 }
-                Step::Do(Action::Open) => Action::Update(Box::new(opened(&seen, "abc123"))),
-                Step::Do(action) => action,
             };
-            steps.push(self.apply(step, now, &mut fresh));
+            steps.push(self.apply(action, &events, now, &mut live_reads));
         }
-        panic!("the pass does not end: {steps:?}");
+        panic!("the reconcile does not end: {steps:?}");
     }
 
-    fn apply(&mut self, action: Action, now: i64, fresh: &mut Vec<Source>) -> String {
-        action.retry_key().into_iter().for_each(|chore| self.memory.succeed(chore));
+    fn apply(&mut self, action: Action, events: &[Event], now: i64, live_reads: &mut Vec<LiveRead>) -> String {
+        action.retry_key().into_iter().for_each(|key| self.state.succeed(key));
         match action {
-            Action::Reread(source) => {
-                fresh.push(source);
-                format!("Read{source:?}")
+            Action::LiveRead(read) => {
+                live_reads.push(read);
+                format!("Read{read:?}")
             }
             Action::ReadLease => {
-                self.memory.saw_lease(self.lease.clone(), at(now));
+                self.state.saw_lease(self.lease.clone(), at(now));
                 "ReadLease".into()
             }
             Action::ExtendToken { until, .. } => {
-                self.memory.token_lasts(until);
+                self.state.token_lasts(until);
                 format!("ExtendToken({})", until.as_second() - at(0).as_second())
             }
-            Action::Release(machine, notice) => {
+            Action::Update(machine) if is_released(&machine) => {
                 self.machine = *machine;
-                notice.map_or("Release".into(), |notice| format!("Release({})", notice.reason))
+                events.last().map_or("Release".into(), |event| format!("Release({})", event.reason))
             }
             Action::Update(machine) => {
-                fresh.push(Source::Machine);
+                live_reads.push(LiveRead::Machine);
                 self.machine = *machine;
                 "Update".into()
             }
-            Action::Report(status, _) => {
-                self.memory.wrote(&status);
+            Action::Report(status) => {
+                self.state.wrote(&status);
                 self.machine.status = *status;
                 if self.prunes {
                     self.edit(json!({ "status": { "waitingFor": null, "blockers": null } }));
@@ -231,8 +240,8 @@ impl Rig {
             }
             Action::Drain(requests) => {
                 for request in &requests {
-                    self.memory.attempts.begin(request);
-                    self.memory.attempts.finish(request, self.eviction.clone(), at(now), |_| secs(1000));
+                    self.state.attempts.begin(request);
+                    self.state.attempts.finish(request, self.eviction.clone(), at(now), |_| secs(1000));
                 }
                 format!("{:?}Pods", requests[0].verb)
             }
@@ -254,26 +263,26 @@ impl Rig {
     }
 
     fn call(&mut self, call: Call, now: i64) {
-        self.memory.begin(call, at(now));
+        self.state.begin(call, at(now));
         if let Some((_, kind)) = self.fault.clone().filter(|(failing, _)| *failing == call) {
-            let trouble = Trouble { message: "bad day".into(), kind };
-            return self.memory.fail(RetryKey::Provider(call), trouble, at(now), |_| secs(5));
+            let error = OperationError { message: "bad day".into(), kind };
+            return self.state.fail(RetryKey::Provider(call), error, at(now), |_| secs(5));
         }
         if call == Call::Create {
-            self.memory.token_lasts(at(now + 1200));
+            self.state.token_lasts(at(now + 1200));
         }
         if self.looks_elsewhere || call == Call::Delete && !self.vm_exists {
-            self.memory.learn(call, Finding::Absent, at(now));
+            self.state.learn(call, VmStatus::Absent, at(now));
             return;
         }
         self.vm_exists = (self.vm_exists || call == Call::Create) && call != Call::Delete;
         let vm =
             Vm { provider_id: "cloud:///region/vm".into(), node_name: self.node_name.clone(), addresses: Vec::new() };
-        let finding = match call {
-            Call::Delete | Call::Initialize => Finding::Done,
-            _ if self.vm_exists => Finding::Present(vm),
-            _ => Finding::Absent,
+        let vm_status = match call {
+            Call::Delete | Call::Initialize => VmStatus::Done,
+            _ if self.vm_exists => VmStatus::Present(vm),
+            _ => VmStatus::Absent,
         };
-        self.memory.learn(call, finding, at(now));
+        self.state.learn(call, vm_status, at(now));
     }
 }

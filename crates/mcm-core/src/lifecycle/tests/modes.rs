@@ -20,7 +20,7 @@ impl Rig {
     }
 
     fn expiry(&self) -> Option<jiff::Timestamp> {
-        crate::preserve::expiry(&self.machine)
+        preserve::expiry(&self.machine)
     }
 }
 
@@ -124,7 +124,7 @@ fn a_failed_machine_that_is_preserved_is_tainted_and_drained_once() {
     rig.run(701);
     assert!(rig.said("Preserved").1.starts_with("Preserved node drained successfully."));
     rig.workload.pods = vec![pod("debug", json!({}))];
-    assert_eq!((rig.run(702), rig.wake), (String::new(), Wake::at(at(4300))));
+    assert_eq!((rig.run(702), rig.requeue), (String::new(), Requeue::at(at(4300))));
 }
 
 #[test]
@@ -247,13 +247,13 @@ fn a_failed_update_outlives_a_restore_without_status() {
 
 #[test]
 fn an_address_that_only_the_create_told_of_reaches_the_status() {
-    let mut rig = Rig { fault: Some((Call::Initialize, TroubleKind::NoAnswer)), ..Rig::new() };
+    let mut rig = Rig { fault: Some((Call::Initialize, ErrorKind::NoAnswer)), ..Rig::new() };
     rig.settings.has_target = false;
     rig.run(0);
-    let (bare, address) = (rig.memory.vm().unwrap().clone(), json!({ "type": "InternalIP", "address": "10.0.0.1" }));
+    let (bare, address) = (rig.state.vm().unwrap().clone(), json!({ "type": "InternalIP", "address": "10.0.0.1" }));
     let created = Vm { addresses: vec![crate::fixtures::parse(address.clone())], ..bare.clone() };
-    rig.memory.learn(Call::Create, Finding::Present(created), at(1));
-    rig.memory.learn(Call::Initialize, Finding::Present(bare), at(1));
+    rig.state.learn(Call::Create, VmStatus::Present(created), at(1));
+    rig.state.learn(Call::Initialize, VmStatus::Present(bare), at(1));
     rig.run(1);
     assert_eq!(json!(rig.machine.status.addresses), json!([{ "type": "Hostname", "address": "n" }, address]));
 }

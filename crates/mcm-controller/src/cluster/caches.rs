@@ -1,0 +1,188 @@
+//! The caches that the controllers share, and how to find related objects in them.
+
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Metadata, keys::label};
+use mcm_core::{
+    kit::Observed,
+    model::{
+        membership::{PoolKey, PoolObjects},
+        ownership::Index,
+    },
+    view::{Node, Secret},
+};
+use tokio::{sync::watch, time::timeout};
+
+use super::{
+    api::Api,
+    cache::Kind,
+    error::Result,
+    index,
+    store::{Health, Scope, Store},
+    watch::Pace,
+};
+use crate::runtime::Rng;
+
+/// How long the controllers wait for the first list of Nodes. Starting without it costs a write for each Pending Machine.
+const TARGET_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Which caches are filled, besides that of Machines.
+#[derive(Clone, Copy)]
+pub(crate) struct Needs {
+    /// With their Secrets.
+    pub classes: bool,
+    pub sets: bool,
+    pub deployments: bool,
+    pub nodes: bool,
+}
+
+pub(crate) struct Caches {
+    pub machines: Store<Machine>,
+    pub classes: Store<MachineClass>,
+    pub secrets: Store<Secret>,
+    pub sets: Store<MachineSet>,
+    pub deployments: Store<MachineDeployment>,
+    pub nodes: Store<Node>,
+    needs: Needs,
+}
+
+impl Caches {
+    pub fn new(control: &Api, target: &Api, namespace: &str, needs: Needs) -> Self {
+        let local = || Scope::Namespace(namespace.into());
+        Self {
+            machines: Store::new(control, local(), index::of_machine),
+            classes: Store::new(control, local(), index::of_class),
+            secrets: Store::new(control, local(), index::none),
+            sets: Store::new(control, local(), index::of_set),
+            deployments: Store::new(control, local(), index::none),
+            nodes: Store::new(target, Scope::Cluster, index::of_node),
+            needs,
+        }
+    }
+
+    /// Those that are needed.
+    fn followed(&self) -> impl Iterator<Item = &dyn Follow> {
+        let Needs { classes, sets, deployments, nodes } = self.needs;
+        let all: [&dyn Follow; 6] =
+            [&self.machines, &self.classes, &self.secrets, &self.sets, &self.deployments, &self.nodes];
+        all.into_iter()
+            .zip([true, classes, classes, sets, deployments, nodes])
+            .filter_map(|(it, is_needed)| is_needed.then_some(it))
+    }
+
+    /// Follows the servers for ever.
+    pub async fn run(&self, pace: Pace, rng: &Rng) {
+        let watches: FuturesUnordered<_> = self.followed().map(|store| store.run(pace, rng)).collect();
+        watches.collect::<()>().await;
+    }
+
+    pub(super) fn healths(&self) -> Vec<watch::Receiver<Health>> {
+        self.followed().map(Follow::status).collect()
+    }
+
+    /// Whether every cache has had its first list, and follows its server.
+    pub fn is_ready(&self) -> bool {
+        self.healths().iter().all(|health| health.borrow().is_synced && health.borrow().failure.is_none())
+    }
+
+    /// Waits until the controllers may start.
+    pub async fn filled(&self) {
+        let mut of_nodes = self.nodes.health();
+        for health in self.healths().iter_mut().filter(|health| !health.same_channel(&of_nodes)) {
+            let _ = health.wait_for(|health| health.is_synced).await;
+        }
+        // Without the target cluster, statuses can still say so, and a forced deletion can still end a VM.
+        if self.needs.nodes {
+            let _ = timeout(TARGET_PATIENCE, of_nodes.wait_for(|it| it.is_synced || it.failure.is_some())).await;
+        }
+    }
+
+    pub fn deployment_of(&self, set: &impl Metadata) -> Option<Observed<MachineDeployment>> {
+        owner(set, &self.deployments)
+    }
+
+    /// A pool of these sets.
+    pub fn pool(&self, deployment: Option<Observed<MachineDeployment>>, sets: &[Observed<MachineSet>]) -> PoolObjects {
+        let mut pool = PoolObjects::default();
+        pool.deployment = deployment.map(|deployment| pool.errors.note(&deployment));
+        sets.iter().for_each(|set| pool.add(set, &self.machines.with((index::OWNER, set.id()))));
+        pool
+    }
+
+    pub fn pool_of(&self, machine: &Machine) -> PoolObjects {
+        let set = owner(machine, &self.sets);
+        let machines = match (PoolKey::of(machine, set.as_ref()), &set) {
+            (Some(PoolKey::Deployment(uid)), Some(set)) => {
+                return self.pool(self.deployment_of(set), &self.sets.with((index::OWNER, uid)));
+            }
+            (_, Some(set)) => return self.pool(None, std::slice::from_ref(set)),
+            (Some(PoolKey::Label(name)), _) => self.machines.with((index::POOL, name)),
+            (Some(_), _) => self.machines.with(index::owner(machine)),
+            (None, _) => vec![machine.clone().into()],
+        };
+        let mut pool = PoolObjects::default();
+        let members = machines.iter().filter(|other| index::owner(*other) == index::owner(machine));
+        pool.unowned = members.map(|member| pool.errors.note(member)).collect();
+        pool
+    }
+
+    pub fn are_in_one_pool(&self, one: &Machine, other: &impl Metadata) -> bool {
+        let (set, other_set) = (owner(one, &self.sets), owner(other, &self.sets));
+        PoolKey::of(one, set.as_ref()).is_some_and(|key| Some(key) == PoolKey::of(other, other_set.as_ref()))
+    }
+
+    /// Reads the Machines of its pool past the cache.
+    pub async fn read_pool_live(&self, machine: &Machine) -> Result<()> {
+        let selector = match PoolKey::of(machine, owner(machine, &self.sets).as_ref()) {
+            None => None,
+            Some(PoolKey::Label(name)) => Some(format!("{}={name}", label::POOL)),
+            Some(_) => Some(self.pool_of(machine).selector()),
+        };
+        let Some(selector) = selector else { return self.machines.refresh(machine).await };
+        self.machines.read_live(&selector, |other| self.are_in_one_pool(machine, other)).await
+    }
+}
+
+fn owner<K: Kind>(object: &impl Metadata, owners: &Store<K>) -> Option<Observed<K>> {
+    let reference = object.controller()?;
+    owners.get(&reference.name).filter(|owner| owner.id() == reference.uid)
+}
+
+impl Index for Caches {
+    fn node(&self, name: &str) -> Option<Observed<Node>> {
+        self.nodes.get(name)
+    }
+
+    fn nodes_on_vm(&self, key: &str) -> Vec<Observed<Node>> {
+        self.nodes.with((index::VM, key))
+    }
+
+    fn nodes_labelled(&self, machine: &str) -> Vec<Observed<Node>> {
+        self.nodes.with((index::MACHINE, machine))
+    }
+
+    fn machines_of_node(&self, name: &str) -> Vec<Observed<Machine>> {
+        self.machines.with((index::NODE, name))
+    }
+
+    fn machines_on_vm(&self, key: &str) -> Vec<Observed<Machine>> {
+        self.machines.with((index::VM, key))
+    }
+}
+
+/// A store of any kind.
+trait Follow: Sync {
+    fn run<'a>(&'a self, pace: Pace, rng: &'a Rng) -> BoxFuture<'a, ()>;
+    fn status(&self) -> watch::Receiver<Health>;
+}
+
+impl<K: Kind> Follow for Store<K> {
+    fn run<'a>(&'a self, pace: Pace, rng: &'a Rng) -> BoxFuture<'a, ()> {
+        self.follow(pace, rng, ()).boxed()
+    }
+
+    fn status(&self) -> watch::Receiver<Health> {
+        self.health()
+    }
+}

@@ -1,0 +1,117 @@
+//! Keeps a finalizer on each class that is in use, and on each Secret of a class.
+
+use std::{sync::Arc, time::Duration};
+
+use mcm_api::{Machine, MachineClass, Metadata, keys::finalizer};
+use mcm_core::{
+    class::{guard, has_orphans},
+    kit::{Requeue, Retries},
+};
+use parking_lot::Mutex;
+use serde::Serialize;
+use tracing::{info, warn};
+
+use crate::{
+    cluster::{Caches, Change, Kind, LocalStore, Result, Store, index},
+    provider::Classes,
+    runtime::{Controller, Policy, Queue, Runtime, TEN_MINUTES},
+};
+
+pub(crate) struct ClassController {
+    pub runtime: Runtime,
+    pub caches: Arc<Caches>,
+    pub classes: Arc<Classes>,
+    pub class_queue: Arc<Queue>,
+    pub secret_queue: Arc<Queue>,
+    /// By UID.
+    pub retries: Mutex<Retries<String>>,
+}
+
+impl ClassController {
+    pub async fn run(self: &Arc<Self>) {
+        let classes = Controller::new(self, &self.class_queue)
+            .watches(&self.caches.classes, |it, change| it.class_queue.enqueue(change.name()))
+            .watches(&self.caches.machines, Self::machine_changed)
+            .resync(&self.runtime, TEN_MINUTES, |it| it.caches.classes.names());
+        let secrets = Controller::new(self, &self.secret_queue)
+            .watches(&self.caches.secrets, |it, change| it.secret_queue.enqueue(change.name()))
+            .watches(&self.caches.classes, Self::class_changed)
+            .resync(&self.runtime, TEN_MINUTES, |it| it.caches.secrets.names());
+        futures::join!(classes.run(4, Self::reconcile_class), secrets.run(4, Self::reconcile_secret));
+    }
+
+    fn machine_changed(&self, change: &Change<Machine>) {
+        if change.is_unreadable {
+            self.caches.classes.names().iter().for_each(|class| self.class_queue.enqueue(class));
+        } else if change.touches(|machine| &machine.spec.class.name) {
+            change.versions().for_each(|machine| self.class_queue.enqueue(&machine.spec.class.name));
+        }
+    }
+
+    fn class_changed(&self, change: &Change<MachineClass>) {
+        change.versions().flat_map(MachineClass::secrets).for_each(|secret| self.secret_queue.enqueue(&secret.name));
+        if change.is_unreadable {
+            self.caches.secrets.names().iter().for_each(|secret| self.secret_queue.enqueue(secret));
+        }
+    }
+
+    async fn reconcile_class(self: &Arc<Self>, name: String) -> Option<Duration> {
+        let (Caches { classes, machines, .. }, releasing) = (&*self.caches, &self.classes.releasing_classes);
+        let class = classes.get(&name)?.or_empty();
+        let is_used = || has_orphans(&class) || machines.has_any((index::CLASS, &name));
+        let result = keep(classes, &class, finalizer::MANAGER, machines, is_used, releasing).await;
+        self.retry(&self.class_queue, &*class, result)
+    }
+
+    async fn reconcile_secret(self: &Arc<Self>, name: String) -> Option<Duration> {
+        let (Caches { secrets, classes, .. }, releasing) = (&*self.caches, &self.classes.releasing_secrets);
+        let secret = secrets.get(&name)?.or_empty();
+        let is_used = || classes.has_any((index::SECRET, &name));
+        let result = keep(secrets, &secret, finalizer::SECRET, classes, is_used, releasing).await;
+        self.retry(&self.secret_queue, &*secret, result)
+    }
+
+    fn retry<K: Kind>(&self, queue: &Queue, object: &K, result: Result<()>) -> Option<Duration> {
+        let (mut retries, uid) = (self.retries.lock(), object.id().to_owned());
+        let Err(error) = result else {
+            retries.succeed(&uid);
+            return None;
+        };
+        if !error.is_outdated() {
+            warn!(kind = %K::kind(&()), name = object.name(), %error, "cannot update the finalizer");
+            queue.count_failure();
+        }
+        let delay = |failures| self.runtime.delay(Policy::REQUEST, failures);
+        retries.fail(uid.clone(), error.to_operation_error(), self.runtime.now(), delay);
+        self.runtime.until(Requeue::at(retries.get(&uid)?.retry_at))
+    }
+}
+
+/// Keeps the finalizer on the object while it is used. It goes only after a live read of all possible `users`.
+async fn keep<K: Kind + Serialize, U: Kind>(
+    store: &Store<K>,
+    object: &K,
+    finalizer: &str,
+    users: &Store<U>,
+    is_used: impl Fn() -> bool,
+    releasing: &LocalStore<()>,
+) -> Result<()> {
+    let may_be_used = || is_used() || object.has_finalizer(finalizer) && users.has_any(index::UNREADABLE);
+    let Some(is_needed) = guard(object, finalizer, may_be_used()) else { return Ok(()) };
+    let write = async {
+        if !is_needed {
+            releasing.set(object.name(), Some(()));
+            users.relist().await?;
+        }
+        if guard(object, finalizer, may_be_used()) == Some(is_needed) {
+            let mut changed = object.clone();
+            changed.set_finalizer(finalizer, is_needed);
+            store.update(object, &changed).await?;
+            info!(kind = %K::kind(&()), name = object.name(), "finalizer {}", if is_needed { "added" } else { "removed" });
+        }
+        Ok(())
+    };
+    let result = write.await;
+    releasing.set(object.name(), None);
+    result
+}

@@ -1,0 +1,53 @@
+//! What the controllers are told to do, apart from how the process is wired.
+
+use std::time::Duration;
+
+use mcm_core::{pool::Enabled, settings::Settings};
+
+/// Which controllers run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Controllers {
+    /// Machines, with classes, secrets and orphans.
+    pub machine: bool,
+    /// MachineSets.
+    pub machine_set: bool,
+    /// MachineDeployments.
+    pub machine_deployment: bool,
+    /// The overshoot freeze.
+    pub overshoot: bool,
+    /// Eviction by NoExecute taints.
+    pub taint_eviction: bool,
+}
+
+impl Controllers {
+    pub(crate) fn pools(self) -> bool {
+        self.machine_set || self.machine_deployment || self.overshoot
+    }
+
+    pub(crate) fn enabled(self) -> Enabled {
+        Enabled { deployments: self.machine_deployment, sets: self.machine_set, overshoot: self.overshoot }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub namespace: String,
+    pub controllers: Controllers,
+    pub settings: Settings,
+    /// Whether `minReadySeconds` paces rollouts, if a flag says. Otherwise that depends on the deployment.
+    pub honors_min_ready: Option<bool>,
+    /// Whether Machines are controlled even while another process holds the manager's Lease.
+    pub may_be_sidecar: bool,
+    /// Whether taint eviction covers nodes that are no Machine's.
+    pub evicts_on_all_nodes: bool,
+    pub workers: usize,
+    pub token_groups: String,
+    /// How long a provider may take to create, initialize, delete or list.
+    pub provider_timeout: Duration,
+    pub longest_exhausted_retry: Duration,
+    /// How long a watch runs before it is renewed, which proves the connection.
+    pub watch_lifetime: Duration,
+    /// After so long out of sight, health timeouts start afresh.
+    pub freeze_after: Duration,
+    pub relist_period: Duration,
+}

@@ -1,0 +1,245 @@
+//! The Machine controller: observe, ask `mcm_core` for a step, carry it out, and again until it rests.
+
+mod calls;
+mod execute;
+mod metrics;
+mod pods;
+mod token;
+mod watches;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use mcm_api::{Machine, Metadata};
+use mcm_core::{
+    kit::{Decision, Observed, OperationError, ParseErrors},
+    lifecycle::{self, Action, LiveRead, LocalState, RetryKey, Snapshot, Watch},
+    model::{
+        membership::PoolState,
+        ownership::{self, Links},
+    },
+    view::Node,
+};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tracing::warn;
+
+use super::config::Config;
+use crate::{
+    cluster::{Api, Caches, ConnectivityMonitor, EventRecorder, LocalStore, PACED, PodWatches, Subscription, index},
+    provider::{Classes, Cloud, ResolvedClass},
+    runtime::{Policy, Queue, Runtime},
+};
+
+/// A reconcile that does one kind of work more often than this is going round in circles.
+const MOST_REPEATS: usize = 8;
+const PAUSE_AFTER_CIRCLES: Duration = Duration::from_mins(1);
+/// After a write that took longer, as behind a slow webhook, what was read before it is no longer fresh.
+const STALE_AFTER: Duration = Duration::from_secs(5);
+
+/// What is kept for one Machine between reconciles.
+struct Tracked {
+    uid: String,
+    state: LocalState,
+    subscription: Option<Subscription>,
+    /// Changes with the spec, the class and its Secrets. Such a change ends every backoff.
+    inputs: String,
+}
+
+pub(crate) struct MachineController {
+    pub runtime: Runtime,
+    pub config: Arc<Config>,
+    pub target: Api,
+    pub caches: Arc<Caches>,
+    pub connectivity: Arc<ConnectivityMonitor>,
+    pub events: Arc<EventRecorder>,
+    pub pod_watches: Arc<PodWatches>,
+    /// Why taint eviction fails, by node.
+    pub taint_errors: Arc<LocalStore<String>>,
+    pub cloud: Arc<Cloud>,
+    pub classes: Arc<Classes>,
+    pub queue: Arc<Queue>,
+    pub state: State,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    tracked: Mutex<BTreeMap<String, Box<Tracked>>>,
+    /// The Machines whose fate depends on their pool.
+    waiting_on_pool: Mutex<BTreeSet<String>>,
+    by_pool: Mutex<metrics::ByPool>,
+    /// Held from the fresh read of a pool until a Machine of it has been given up.
+    repair: tokio::sync::Mutex<()>,
+}
+
+/// The objects that one step was decided on. Its write is conditional on their versions.
+struct Basis {
+    machine: Arc<Machine>,
+    node: Option<Arc<Node>>,
+    node_name: Option<String>,
+    class: ResolvedClass,
+    subscription: Option<Subscription>,
+    token_expiry: jiff::Timestamp,
+}
+
+/// One reconcile over one Machine.
+struct Reconcile<'a> {
+    controller: &'a Arc<MachineController>,
+    live_reads: Vec<LiveRead>,
+    repair_turn: Option<tokio::sync::MutexGuard<'a, ()>>,
+}
+
+impl MachineController {
+    pub async fn run(self: &Arc<Self>) {
+        self.watch().run(self.config.workers, reconcile).await;
+    }
+
+    /// Changes the local state of this very Machine, if it still exists.
+    fn with_state<T>(&self, machine: &Machine, change: impl FnOnce(&mut LocalState) -> T) -> Option<T> {
+        let mut tracked = self.state.tracked.lock();
+        tracked.get_mut(machine.name()).filter(|it| it.uid == machine.id()).map(|it| change(&mut it.state))
+    }
+
+    /// Logs, counts and remembers a failure.
+    fn fail(&self, machine: &Machine, key: RetryKey, error: OperationError, backoff: impl FnOnce(u32) -> Duration) {
+        warn!(
+            machine = machine.name(),
+            code = error.code().map(String::from),
+            error = error.message,
+            "cannot {}",
+            key.task()
+        );
+        self.queue.count_failure();
+        self.with_state(machine, |state| state.fail(key, error, self.runtime.now(), backoff));
+    }
+}
+
+async fn reconcile(controller: &Arc<MachineController>, name: String) -> Option<Duration> {
+    let mut reconcile = Reconcile { controller, live_reads: Vec::new(), repair_turn: None };
+    let mut repeats = BTreeMap::<RetryKey, usize>::new();
+    let mut uid = None;
+    loop {
+        let Some(machine) = controller.caches.machines.get(&name) else {
+            controller.state.tracked.lock().remove(&name);
+            controller.state.waiting_on_pool.lock().remove(&name);
+            return None;
+        };
+        // What was read for one Machine says nothing about another of the same name.
+        if *uid.get_or_insert_with(|| machine.id().to_owned()) != machine.id() {
+            return Some(Duration::ZERO);
+        }
+        let (decision, basis) = decide(controller, &machine, &reconcile.live_reads);
+        let (action, events) = match decision.into_action() {
+            Ok(decided) => decided,
+            Err(requeue) => return controller.runtime.until(requeue),
+        };
+        let Some(key) = action.retry_key() else {
+            reconcile.start(action, basis);
+            continue;
+        };
+        let repeated = repeats.entry(key).or_default();
+        *repeated += 1;
+        if *repeated > MOST_REPEATS {
+            let error = OperationError::passing("the object keeps changing, or something undoes each write");
+            controller.fail(&basis.machine, key, error, |_| PAUSE_AFTER_CIRCLES);
+            continue;
+        }
+        let (began, is_read) = (Instant::now(), matches!(action, Action::LiveRead(_) | Action::ReadLease));
+        let result = reconcile.execute(action, events, &basis).await;
+        if !is_read && began.elapsed() > STALE_AFTER {
+            reconcile.live_reads.retain(|read| *read == LiveRead::Machine);
+        }
+        match result {
+            Ok(()) => drop(controller.with_state(&basis.machine, |state| state.succeed(key))),
+            // The cache has learnt what changed, so the next decision will differ.
+            Err(error) if error.is_outdated() && *repeated < MOST_REPEATS => {}
+            Err(error) => {
+                let backoff = |failures| controller.runtime.delay(Policy::REQUEST, failures).max(error.retry_after());
+                controller.fail(&basis.machine, key, error.to_operation_error(), backoff);
+                // The wait for an answer was long enough for anything to have changed.
+                (reconcile.live_reads, reconcile.repair_turn) = (Vec::new(), None);
+                if *repeated > 1 {
+                    return Some(Duration::ZERO);
+                }
+            }
+        }
+    }
+}
+
+fn decide(
+    controller: &MachineController,
+    observed: &Observed<Machine>,
+    live_reads: &[LiveRead],
+) -> (Decision<Action>, Basis) {
+    let MachineController { runtime, config, caches, .. } = controller;
+    let (machine, now) = (observed.or_empty(), runtime.now());
+    let class = controller.classes.resolve(&machine.spec.class.name);
+    let mut all = controller.state.tracked.lock();
+    let new = || {
+        Box::new(Tracked {
+            uid: machine.id().into(),
+            state: LocalState::new(&machine, now),
+            subscription: None,
+            inputs: String::new(),
+        })
+    };
+    let tracked = all.entry(machine.name().into()).or_insert_with(new);
+    if tracked.uid != machine.id() {
+        *tracked = new();
+    }
+    let inputs = format!("{:?} {}", machine.metadata.generation, class.version);
+    if std::mem::replace(&mut tracked.inputs, inputs) != tracked.inputs {
+        tracked.state.retry_now(now);
+    }
+
+    let vm = tracked.state.vm();
+    let links = Links::resolve(&machine, vm, &**caches, &|one, other| controller.cloud.same_vm(one, other));
+    let node_name = links.node_name().or(ownership::node_name(&machine, vm)).map(String::from);
+    tracked.subscription.take_if(|subscription| Some(&subscription.node) != node_name.as_ref());
+    let mut errors = ParseErrors::default();
+    let watch =
+        tracked.subscription.as_ref().map_or(Watch::Off, |subscription| subscription.watch(&machine, &mut errors));
+    if let Watch::On(workload) = &watch {
+        tracked.state.attempts.retain(&workload.pods, now);
+    }
+    let taint_error = node_name.as_ref().and_then(|name| controller.taint_errors.get(name));
+    let (no_capacity, connectivity) = (BTreeMap::new(), controller.connectivity.history.lock());
+    let mut snapshot =
+        Snapshot::new(&machine, &links, &class.usability, &tracked.state, &connectivity, &config.settings, now);
+    snapshot.virtual_capacity =
+        class.class.as_ref().map(|it| it.node_template.as_ref().map_or(&no_capacity, |shape| &shape.virtual_capacity));
+    snapshot.errors = &errors;
+    snapshot.watch = &watch;
+    snapshot.drains_take_turns = caches.machines.read().with(index::DELETING).nth(PACED).is_some();
+    snapshot.taint_error = taint_error.as_deref();
+    snapshot.live_reads = live_reads;
+    let objects = lifecycle::needs_pool(&snapshot).then(|| caches.pool_of(&machine));
+    let pool = objects.as_ref().map(|objects| PoolState::new(objects, &config.settings, now));
+    snapshot.pool = pool.as_ref();
+    let mut waiting_on_pool = controller.state.waiting_on_pool.lock();
+    match pool {
+        Some(_) => waiting_on_pool.insert(machine.name().into()),
+        None => waiting_on_pool.remove(machine.name()),
+    };
+
+    let mut decision = match observed.error() {
+        Some(error) => lifecycle::report_unreadable(error, &tracked.state, now),
+        None => lifecycle::decide(&snapshot),
+    };
+    if let Decision::Act { action: action @ Action::Open, .. } = &mut decision {
+        *action = Action::Update(Box::new(lifecycle::opened(&snapshot, &runtime.rng.token(6))));
+    }
+    if let Some(subscription) = tracked.subscription.as_ref().filter(|_| !lifecycle::is_paced(&snapshot)) {
+        subscription.pods.hurry();
+    }
+    let token_expiry = lifecycle::token_expiry(&snapshot);
+    if matches!(decision, Decision::Idle(_)) && !lifecycle::needs_watch(&snapshot) {
+        tracked.subscription = None;
+        tracked.state.attempts = Default::default();
+    }
+    let (node, subscription) = (links.own_node().cloned(), tracked.subscription.clone());
+    (decision, Basis { machine: Arc::clone(&machine), node, node_name, class, subscription, token_expiry })
+}

@@ -1,0 +1,8 @@
+//! The controllers. Each owns its queue, state, watches and gauges, and none calls another.
+
+pub(crate) mod class;
+pub(crate) mod config;
+pub(crate) mod machine;
+pub(crate) mod orphans;
+pub(crate) mod pool;
+pub(crate) mod taint_eviction;

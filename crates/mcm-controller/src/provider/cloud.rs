@@ -1,0 +1,210 @@
+//! The provider, made safe to call: with deadlines, bounds, metrics, and no secret in its errors.
+
+use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::{FutureExt, future::BoxFuture};
+use mcm_core::{
+    kit::{ErrorKind, OperationError},
+    lifecycle::{Call, VmStatus},
+    model::ownership,
+    text::{clipped, go_duration},
+};
+use mcm_provider::{
+    ClassRequest, Error, ErrorCode, MachineRequest, PersistentVolumeSpec, Provider, Result, Secret, Vm,
+};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
+
+use crate::{cluster::LeaderGuard, telemetry::Metrics};
+
+/// How many calls of one kind may be in flight. Each kind has its own bound, so hung creates do not hold up deletes.
+const IN_FLIGHT: usize = 200;
+const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(30);
+const LONGEST_MESSAGE: usize = 1000;
+const LONGEST_NOTE: usize = 64 * 1024;
+/// Shorter values of a Secret are too likely to be ordinary words.
+const SHORTEST_SECRET: usize = 6;
+
+#[derive(Clone, Copy, Debug)]
+enum Operation {
+    CreateMachine,
+    InitializeMachine,
+    GetMachineStatus,
+    DeleteMachine,
+    ListMachines,
+    GetVolumeIDs,
+}
+
+/// How a call about a VM ended, and the note that the provider left.
+pub(crate) type Outcome = (Result<VmStatus>, Option<String>);
+
+pub(crate) struct Cloud {
+    provider: Option<Arc<dyn Provider>>,
+    permits: [Semaphore; 6],
+    timeout: Duration,
+    leader: LeaderGuard,
+    metrics: Arc<Metrics>,
+}
+
+impl Cloud {
+    pub fn new(
+        provider: Option<Arc<dyn Provider>>,
+        timeout: Duration,
+        leader: LeaderGuard,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        Self { provider, permits: std::array::from_fn(|_| Semaphore::new(IN_FLIGHT)), timeout, leader, metrics }
+    }
+
+    pub fn same_vm(&self, machine_id: &str, node_id: &str) -> bool {
+        self.provider
+            .as_ref()
+            .map_or_else(|| mcm_api::same_vm(machine_id, node_id), |it| it.same_vm(machine_id, node_id))
+    }
+
+    /// Makes a call about one VM. `hidden` holds what must not show in its errors.
+    pub async fn call(&self, call: Call, request: &MachineRequest, hidden: &Secret) -> Outcome {
+        let mut note = None;
+        let vm_status = match call {
+            Call::LookUp => self.look_up(request, hidden).await,
+            Call::Create => {
+                let vm = self.guarded(Operation::CreateMachine, hidden, |it| it.create_machine(request)).await;
+                vm.and_then(checked).map(VmStatus::Present)
+            }
+            Call::Initialize => {
+                let done =
+                    self.guarded(Operation::InitializeMachine, hidden, |it| it.initialize_machine(request)).await;
+                done.map(|vm| checked(vm).map_or(VmStatus::Done, VmStatus::Present))
+                    .or_else(excuse(ErrorCode::Unimplemented, VmStatus::Done))
+            }
+            Call::Delete => {
+                let deletion = self.guarded(Operation::DeleteMachine, hidden, |it| it.delete_machine(request)).await;
+                note = deletion
+                    .as_ref()
+                    .ok()
+                    .and_then(|deletion| deletion.last_known_state.as_deref())
+                    .map(|it| redacted(it, hidden));
+                deletion.map(|_| VmStatus::Done).or_else(excuse(ErrorCode::NotFound, VmStatus::Absent))
+            }
+        };
+        let note = note.or_else(|| vm_status.as_ref().err()?.last_known_state().map(Into::into));
+        (vm_status, note.filter(|note| note.len() <= LONGEST_NOTE))
+    }
+
+    async fn look_up(&self, request: &MachineRequest, hidden: &Secret) -> Result<VmStatus> {
+        match self.guarded(Operation::GetMachineStatus, hidden, |it| it.get_machine_status(request)).await {
+            Ok(vm) => checked(vm).map(VmStatus::Present),
+            Err(error) => match (error.code(), error.vm().cloned()) {
+                (ErrorCode::NotFound, _) => Ok(VmStatus::Absent),
+                (ErrorCode::Uninitialized, Some(vm)) => checked(vm).map(VmStatus::Uninitialized),
+                (ErrorCode::Unimplemented, _) => self.find_in_list(request).await,
+                _ => Err(error),
+            },
+        }
+    }
+
+    async fn find_in_list(&self, request: &MachineRequest) -> Result<VmStatus> {
+        let listed = match self.list(&ClassRequest::new(Arc::clone(&request.class), request.secret.clone())).await {
+            Err(error) if *error.code() == ErrorCode::Unimplemented => return Ok(VmStatus::Unknowable),
+            listed => listed?,
+        };
+        let found = ownership::find_listed(&request.machine, listed, &|one, other| self.same_vm(one, other));
+        found.map_or(Ok(VmStatus::Absent), |vm| checked(Vm::new(vm.provider_id, vm.node_name)).map(VmStatus::Present))
+    }
+
+    /// The names of the Machines, by provider ID.
+    pub async fn list(&self, request: &ClassRequest) -> Result<BTreeMap<String, String>> {
+        let vms = self.guarded(Operation::ListMachines, &request.secret, |it| it.list_vms(request)).await?;
+        Ok(vms.into_iter().map(|vm| (vm.provider_id, vm.machine_name)).collect())
+    }
+
+    pub async fn volume_id(&self, volume: &PersistentVolumeSpec) -> Result<Option<String>> {
+        let ids = self
+            .guarded(Operation::GetVolumeIDs, &Secret::default(), |it| it.get_volume_ids(std::slice::from_ref(volume)))
+            .await;
+        Ok(ids?.into_iter().find(|id| !id.is_empty() && id.len() <= 512))
+    }
+
+    async fn guarded<'a, T>(
+        &'a self,
+        operation: Operation,
+        hidden: &Secret,
+        call: impl FnOnce(&'a dyn Provider) -> BoxFuture<'a, Result<T>>,
+    ) -> Result<T> {
+        let provider = self.provider.as_deref().ok_or_else(Error::unimplemented)?;
+        let _permit = self.permits[operation as usize].acquire().await;
+        if !self.leader.is_held() {
+            return Err(Error::new(ErrorCode::Aborted, "this process no longer holds its Lease"));
+        }
+        let deadline = match operation {
+            Operation::GetMachineStatus | Operation::GetVolumeIDs => self.timeout.min(LOOK_UP_TIMEOUT),
+            _ => self.timeout,
+        };
+        let began = Instant::now();
+        let result = match timeout(deadline, AssertUnwindSafe(call(provider)).catch_unwind()).await {
+            Ok(Ok(result)) => result.map_err(|error| error.map_text(|text| redacted(text, hidden))),
+            Ok(Err(_)) => Err(Error::no_answer("the provider panicked")),
+            Err(_) => Err(Error::no_answer(format!("the provider did not answer within {}", go_duration(deadline)))),
+        };
+        // That a VM is not there, or a call not offered, is an answer like any other.
+        let is_answer = |code: &ErrorCode| match operation {
+            Operation::CreateMachine => false,
+            _ => matches!(code, ErrorCode::NotFound | ErrorCode::Unimplemented | ErrorCode::Uninitialized),
+        };
+        let failure = result.as_ref().err().map(Error::code).filter(|code| !is_answer(code));
+        self.metrics.provider_call(provider.name(), &format!("{operation:?}"), failure, began.elapsed());
+        result
+    }
+}
+
+/// Takes an error with this code for an answer.
+fn excuse(code: ErrorCode, vm_status: VmStatus) -> impl FnOnce(Error) -> Result<VmStatus> {
+    move |error| if *error.code() == code { Ok(vm_status) } else { Err(error) }
+}
+
+/// An answer without a usable ID is no answer: the VM may exist all the same.
+fn checked(vm: Vm) -> Result<ownership::Vm> {
+    if vm.provider_id.trim().is_empty() || vm.provider_id.len() > 1024 {
+        return Err(Error::no_answer("the provider's answer has no usable providerID"));
+    }
+    let addresses = vm.addresses.into_iter().filter(|it| it.kind.len() + it.address.len() <= 300).take(64).collect();
+    Ok(ownership::Vm { provider_id: vm.provider_id, node_name: clipped(&vm.node_name, 300), addresses })
+}
+
+/// The error as a Machine's status shows it.
+pub(crate) fn to_operation_error(error: &Error) -> OperationError {
+    let code = match error.code() {
+        ErrorCode::Unset | ErrorCode::Other(_) => ErrorCode::Unknown,
+        code => code.clone(),
+    };
+    let kind = if error.is_answered() { ErrorKind::Provider(code) } else { ErrorKind::NoAnswer };
+    OperationError { message: clipped(error.message(), LONGEST_MESSAGE), kind }
+}
+
+/// Clouds quote requests in their errors, as text or in base64.
+fn redacted(text: &str, hidden: &Secret) -> String {
+    let values = hidden.iter().map(|(_, value)| value).filter(|value| value.trim_ascii().len() >= SHORTEST_SECRET);
+    let forms = values
+        .flat_map(|value| [String::from_utf8_lossy(value.trim_ascii()).into_owned(), BASE64_STANDARD.encode(value)]);
+    let mut forms: Vec<_> = forms.collect();
+    forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
+    forms.iter().fold(text.to_owned(), |text, form| text.replace(form, "[redacted]"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secret_values_are_taken_out_of_errors() {
+        let hidden: Secret =
+            [("key", "hunter2\n"), ("region", "eu"), ("longer", "hunter2hunter")].into_iter().collect();
+        assert_eq!(
+            redacted("eu: hunter2hunter, hunter2, aHVudGVyMgo=", &hidden),
+            "eu: [redacted], [redacted], [redacted]"
+        );
+    }
+}

@@ -1,0 +1,264 @@
+//! What a pool is, and how it stands.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use mcm_api::{
+    Machine, MachineDeployment, MachineSet, Metadata, StrategyType,
+    keys::label::{POOL, SCALE_UP_DISABLED},
+};
+
+use super::{
+    bounds::Bounds,
+    outage::{self, Outage},
+    rollout::{is_available, same_template},
+    selector::{self, selects_all},
+    validate::Invalid,
+    validate_pool::{self, keeps_machines, readable},
+};
+use crate::{
+    kit::{Observed, ParseErrors},
+    settings::Settings,
+    time::after,
+};
+
+/// Names a pool: the Machines of a deployment, or else of a set, or else those with a `name` label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PoolKey<'a> {
+    /// The UID of the sets' controller.
+    Deployment(&'a str),
+    /// The UID of the Machines' controller.
+    Set(&'a str),
+    /// The value of the label, on Machines that have no controller.
+    Label(&'a str),
+}
+
+impl<'a> PoolKey<'a> {
+    /// The pool of a Machine that this set controls, if any does. A Machine in none stands alone.
+    pub fn of(machine: &'a impl Metadata, set: Option<&'a impl Metadata>) -> Option<Self> {
+        match (machine.controller(), set.and_then(Metadata::controller)) {
+            (Some(_), Some(deployment)) => Some(Self::Deployment(&deployment.uid)),
+            (Some(set), None) => Some(Self::Set(&set.uid)),
+            (None, _) => machine.label(POOL).map(Self::Label),
+        }
+    }
+}
+
+/// A set and the Machines that it controls.
+#[derive(Clone, Debug)]
+pub struct Member {
+    /// The set.
+    pub set: Arc<MachineSet>,
+    /// Its Machines, terminating ones included.
+    pub machines: Vec<Arc<Machine>>,
+}
+
+/// The objects of a pool.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PoolObjects {
+    /// Its deployment, if it has one and that is known.
+    pub deployment: Option<Arc<MachineDeployment>>,
+    /// Its sets.
+    pub members: Vec<Member>,
+    /// Its Machines that are in none of those.
+    pub unowned: Vec<Arc<Machine>>,
+    /// Which of all these do not parse.
+    pub errors: ParseErrors,
+}
+
+impl PoolObjects {
+    /// Adds a set and its Machines.
+    pub fn add(&mut self, set: &Observed<MachineSet>, machines: &[Observed<Machine>]) {
+        let machines = machines.iter().map(|machine| self.errors.note(machine)).collect();
+        self.members.push(Member { set: self.errors.note(set), machines });
+    }
+
+    /// The label selector of a list that finds all of its sets and Machines. An empty one finds everything.
+    pub fn selector(&self) -> String {
+        let mut sets = self.members.iter().map(|member| &*member.set);
+        match (&self.deployment, &self.members[..]) {
+            // After an edit of the selector, the earlier sets do not match it.
+            (Some(deployment), _) if selects_all(&deployment.spec.selector, &mut sets) => {
+                selector::text(&deployment.spec.selector)
+            }
+            (None, [alone]) => selector::text(&alone.set.spec.selector),
+            _ => String::new(),
+        }
+    }
+}
+
+/// One set in numbers.
+#[derive(Clone, Debug)]
+pub(crate) struct SetState<'a> {
+    pub set: &'a Arc<MachineSet>,
+    /// Its Machines, terminating ones included.
+    pub machines: &'a [Arc<Machine>],
+    /// Its `spec.replicas`, or none if it is being deleted.
+    pub wanted: usize,
+    /// Its Machines that are not being deleted.
+    pub live: Vec<&'a Arc<Machine>>,
+    /// How many of those have been Running for `minReadySeconds`.
+    pub serving: usize,
+    pub problem: Option<Invalid>,
+}
+
+impl SetState<'_> {
+    pub fn name(&self) -> String {
+        self.set.name().to_owned()
+    }
+
+    pub fn total(&self) -> usize {
+        self.machines.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.wanted == 0 && self.total() == 0
+    }
+
+    /// How many Machines it has or is about to have, terminating ones included.
+    pub fn footprint(&self) -> usize {
+        self.total() + self.wanted.saturating_sub(self.live.len())
+    }
+}
+
+/// A pool in numbers.
+#[derive(Debug)]
+pub struct PoolState<'a> {
+    pub(crate) deployment: Option<&'a Arc<MachineDeployment>>,
+    /// The oldest first.
+    pub(crate) sets: Vec<SetState<'a>>,
+    current: Option<usize>,
+    unowned: &'a [Arc<Machine>],
+    /// `None` without a deployment.
+    pub(crate) bounds: Option<Result<Bounds, Invalid>>,
+    pub(crate) errors: &'a ParseErrors,
+    pub(crate) settings: &'a Settings,
+    pub(crate) now: Timestamp,
+    /// Whether a replacement has yet to be created that no set here accounts for.
+    pub(crate) is_short: bool,
+}
+
+impl<'a> PoolState<'a> {
+    /// Counts the pool.
+    pub fn new(objects: &'a PoolObjects, settings: &'a Settings, now: Timestamp) -> Self {
+        let PoolObjects { deployment, members, unowned, errors } = objects;
+        let deployment = deployment.as_ref();
+        let bounds =
+            deployment.map(|it| readable(&**it, errors).and_then(|()| validate_pool::deployment(it, settings)));
+        let mut pool = Self {
+            deployment,
+            sets: Vec::new(),
+            current: None,
+            unowned,
+            bounds,
+            errors,
+            settings,
+            now,
+            is_short: false,
+        };
+        pool.sets = members.iter().map(|member| pool.count(member)).collect();
+        pool.sets.sort_by_key(|member| (member.set.created_at(), member.set.name()));
+        // A set that is being deleted gets a successor, unless that would fail to adopt its Machines.
+        let may_be_current = |member: &SetState| {
+            let is_dying = member.set.is_deleting() && !is_orphaning(&**member.set) && member.total() > 0;
+            !is_dying && deployment.is_some_and(|it| same_template(&member.set.spec.template, &it.spec.template))
+        };
+        let candidates = pool.sets.iter().enumerate().filter(|(_, member)| may_be_current(member));
+        // Sets that are restored together lose their ages. Of equal ones, a set in use comes first.
+        let current = candidates.min_by_key(|(_, member)| (member.set.is_deleting(), member.is_empty()));
+        pool.current = current.map(|(index, _)| index);
+        pool
+    }
+
+    fn count(&self, Member { set, machines }: &'a Member) -> SetState<'a> {
+        let live: Vec<_> = machines.iter().filter(|machine| !machine.is_deleting()).collect();
+        let wanted = if set.is_deleting() { 0 } else { set.spec.replicas.try_into().unwrap_or(0) };
+        let serving = live.iter().filter(|machine| self.is_serving(machine)).count();
+        let mut checked = readable(&**set, self.errors).and_then(|()| validate_pool::set(set));
+        if set.controller().is_none() {
+            checked = checked.and_then(|()| keeps_machines(set, &live));
+        }
+        SetState { set, machines, wanted, live, serving, problem: checked.err() }
+    }
+
+    /// All of its Machines, terminating ones included.
+    pub(crate) fn machines(&self) -> impl Iterator<Item = &'a Machine> {
+        self.sets.iter().flat_map(|member| member.machines).chain(self.unowned).map(Arc::as_ref)
+    }
+
+    pub(crate) fn outage(&self) -> Option<Outage> {
+        outage::of(self.machines(), self.errors, self.settings.outage)
+    }
+
+    /// Whether the Machine's set has yet to replace one that is gone.
+    pub(crate) fn lacks_replacement(&self, machine: &Machine) -> bool {
+        let own =
+            self.sets.iter().find(|member| machine.controller().is_some_and(|owner| owner.uid == member.set.id()));
+        let Some(own) = own else { return self.is_short };
+        if own.set.label(SCALE_UP_DISABLED).is_none() {
+            return own.live.len() < own.wanted;
+        }
+        // In an in-place update, the new set makes up for the losses of the old.
+        self.deployment.is_some_and(|it| !it.spec.paused && stored(self.live().count()) < it.spec.replicas)
+    }
+
+    /// The set with the deployment's template.
+    pub(crate) fn current(&self) -> Option<&SetState<'a>> {
+        self.sets.get(self.current?)
+    }
+
+    pub(crate) fn is_current(&self, member: &SetState) -> bool {
+        self.current().is_some_and(|current| Arc::ptr_eq(current.set, member.set))
+    }
+
+    pub(crate) fn old(&self) -> impl Iterator<Item = &SetState<'a>> {
+        self.sets.iter().filter(|member| !self.is_current(member))
+    }
+
+    /// Whether Machines of an earlier template remain.
+    pub(crate) fn is_rolling(&self) -> bool {
+        self.deployment.is_some() && self.old().any(|old| !old.is_empty())
+    }
+
+    pub(crate) fn uses(&self, strategy: StrategyType) -> bool {
+        self.deployment.is_some_and(|deployment| deployment.spec.strategy.kind == strategy)
+    }
+
+    pub(crate) fn total(&self) -> usize {
+        self.sets.iter().map(SetState::total).sum()
+    }
+
+    pub(crate) fn live(&self) -> impl Iterator<Item = &'a Arc<Machine>> {
+        self.sets.iter().flat_map(|member| member.live.iter().copied())
+    }
+
+    pub(crate) fn serving(&self) -> usize {
+        self.sets.iter().map(|member| member.serving).sum()
+    }
+
+    /// From when the Machine counts as serving, if it stays as it is.
+    pub(crate) fn serves_from(&self, machine: &Machine) -> Option<Timestamp> {
+        let asked = self.deployment.filter(|_| self.settings.honors_min_ready).map(|it| it.spec.min_ready_seconds);
+        is_available(machine).then(|| match asked.and_then(|seconds| u64::try_from(seconds).ok()) {
+            None | Some(0) => Timestamp::MIN,
+            // The phase's start is stored in whole seconds, rounded down.
+            Some(seconds) => after(machine.phase_since(), Duration::from_secs(seconds + 1)),
+        })
+    }
+
+    pub(crate) fn is_serving(&self, machine: &Machine) -> bool {
+        self.serves_from(machine).is_some_and(|from| from <= self.now)
+    }
+}
+
+/// A count as the API stores it.
+pub(crate) fn stored(count: usize) -> i32 {
+    count.try_into().unwrap_or(i32::MAX)
+}
+
+/// Whether the object is being deleted with `--cascade=orphan`.
+pub(crate) fn is_orphaning(object: &impl Metadata) -> bool {
+    object.is_deleting() && object.has_finalizer("orphan")
+}

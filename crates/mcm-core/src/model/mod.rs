@@ -1,0 +1,16 @@
+//! Facts about objects. Each has its one home here, for every controller and for the plugin.
+
+pub(crate) mod bounds;
+pub(crate) mod creation;
+pub mod deadlines;
+pub(crate) mod health;
+pub(crate) mod managed_keys;
+pub mod membership;
+pub mod outage;
+pub mod ownership;
+pub mod preserve;
+pub mod rollout;
+pub(crate) mod selector;
+pub mod update;
+pub mod validate;
+pub(crate) mod validate_pool;

@@ -1,0 +1,38 @@
+//! When a template needs a rollout, and when a rollout is complete.
+
+use mcm_api::{ClassReference, Machine, MachineSpec, MachineTemplate, Metadata, Phase, keys::label::TEMPLATE_HASH};
+
+use super::preserve;
+
+/// The part of a template that only a new Machine can take on.
+pub(crate) fn identity(template: &MachineTemplate) -> MachineTemplate {
+    let mut metadata = template.metadata.clone();
+    metadata.labels.remove(TEMPLATE_HASH);
+    MachineTemplate { metadata, spec: with_settings(&template.spec, &MachineSpec::default()) }
+}
+
+/// Whether a change from one template to the other needs no rollout.
+pub fn same_template(one: &MachineTemplate, other: &MachineTemplate) -> bool {
+    identity(one) == identity(other)
+}
+
+/// `spec` with the timeouts, the node template and the class kind of `source`.
+pub(crate) fn with_settings(spec: &MachineSpec, read: &MachineSpec) -> MachineSpec {
+    let class = ClassReference { kind: read.class.kind.clone(), ..spec.class.clone() };
+    MachineSpec { class, provider_id: spec.provider_id.clone(), ..read.clone() }
+}
+
+/// The reason of the Progressing condition of a rollout that has stalled.
+pub const STALLED: &str = "ProgressDeadlineExceeded";
+
+/// Whether the Machine counts as available.
+pub fn is_available(machine: &Machine) -> bool {
+    !machine.is_deleting() && matches!(machine.phase(), Phase::Running | Phase::Available)
+}
+
+/// Whether a rollout is complete. `updated` are the Machines of the present template, out of `all`. One that has failed
+/// and is preserved counts, as nothing will replace it.
+pub fn is_complete<'a>(replicas: usize, all: usize, updated: impl IntoIterator<Item = &'a Machine>) -> bool {
+    let settled = updated.into_iter().filter(|machine| is_available(machine) || preserve::is_failed_and_kept(machine));
+    all == replicas && settled.count() == replicas
+}

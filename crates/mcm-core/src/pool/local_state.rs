@@ -1,0 +1,158 @@
+//! What the controller has learnt about one pool since it started. A restart may lose all of it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use mcm_api::{Machine, Metadata, OperationType, Phase};
+
+use super::step::{BATCH, Operation, RetryKey};
+use crate::{
+    kit::{Backoff, OperationError, Requeue, Retries},
+    model::membership::{Member, PoolState, SetState},
+    settings::Settings,
+    text::clipped,
+    time::{after, to_seconds},
+};
+
+/// A set as it was when it was last checked for overshoot.
+#[derive(Clone, Debug)]
+struct Check {
+    machines: usize,
+    replicas: i32,
+    at: Timestamp,
+}
+
+/// What only this process knows of one pool.
+#[derive(Clone, Debug, Default)]
+pub struct LocalState {
+    pub(crate) failures: Retries<RetryKey>,
+    /// What has failed in the present reconcile, and so has had its turn.
+    just_failed: BTreeSet<RetryKey>,
+    /// The Machines, by UID, that were terminating when their set was scaled down.
+    scaled_down: BTreeSet<String>,
+    /// By set: its Machines keep failing before they join.
+    join_backoff: Retries<String>,
+    /// By set.
+    checked: BTreeMap<String, Check>,
+    read_at: Option<Timestamp>,
+    /// Objects whose `status.selector` was written, whatever the server kept of it.
+    reported: BTreeMap<String, String>,
+}
+
+impl LocalState {
+    /// Records that a step succeeded.
+    pub fn succeed(&mut self, key: &RetryKey, now: Timestamp) {
+        self.failures.succeed(key);
+        if key.operation == Operation::Read {
+            self.read_at = Some(now);
+        }
+    }
+
+    /// Records that it failed. It is not tried again in this reconcile. `delay` gives the wait after so many failures.
+    pub fn fail(&mut self, key: RetryKey, message: &str, now: Timestamp, delay: impl FnOnce(u32) -> Duration) {
+        self.failures.fail(key.clone(), OperationError::passing(clipped(message, 400)), now, delay);
+        self.just_failed.insert(key);
+    }
+
+    /// Records that a set deleted a Machine. One that failed before it joined delays the next.
+    pub fn deleted(&mut self, set: &str, machine: &Machine, now: Timestamp, delay: impl FnOnce(u32) -> Duration) {
+        let operation = &machine.status.last_operation;
+        let last = self.join_backoff.get(&set.into());
+        // Machines that were made together and fail together are one try.
+        let is_new_try = last.is_none_or(|last| machine.created_at() >= to_seconds(last.failed_at));
+        if *machine.phase() == Phase::Failed && operation.kind == OperationType::Create && is_new_try {
+            let message = format!("Machine {} failed: {}", machine.name(), clipped(&operation.description, 400));
+            self.join_backoff.fail(set.into(), OperationError::passing(message), now, delay);
+        }
+    }
+
+    /// Records the selector that was written to an object's status.
+    pub fn reported(&mut self, uid: &str, selector: &str) {
+        self.reported.insert(uid.into(), selector.into());
+    }
+
+    /// Ends every backoff, because a user has changed something that may be the cure.
+    pub fn retry_now(&mut self, now: Timestamp) {
+        self.failures.reset(now);
+        self.join_backoff.reset(now);
+    }
+
+    /// Ends a reconcile that came to rest: notes the sets' sizes, and forgets what has passed.
+    pub fn rest(&mut self, members: &[Member], done: &BTreeSet<Operation>, settings: &Settings, now: Timestamp) {
+        // Work that is due and was not asked for again is no longer needed.
+        let just_failed = std::mem::take(&mut self.just_failed);
+        self.failures.retain(|key, failure| {
+            failure.retry_at > now || done.contains(&key.operation) || just_failed.contains(key)
+        });
+        let mut scaled_down = BTreeSet::new();
+        for member in members {
+            let has_shrunk =
+                self.checked.get(member.set.name()).is_some_and(|last| member.set.spec.replicas < last.replicas);
+            let terminating =
+                member.machines.iter().filter(|machine| machine.is_deleting()).map(|machine| machine.id());
+            scaled_down
+                .extend(terminating.filter(|uid| has_shrunk || self.scaled_down.contains(*uid)).map(String::from));
+        }
+        self.scaled_down = scaled_down;
+        let member = |set: &str| members.iter().find(|member| member.set.name() == set);
+        self.join_backoff.retain(|set, last| {
+            let has_joined = |it: &Machine| {
+                matches!(it.phase(), Phase::Running | Phase::Available) && it.created_at() >= to_seconds(last.failed_at)
+            };
+            member(set).is_some_and(|member| !member.machines.iter().any(|machine| has_joined(machine)))
+        });
+        let check = |member: &Member| {
+            let replicas = member.set.spec.replicas;
+            let last = self.checked.get(member.set.name()).filter(|last| last.replicas == replicas).map(|last| last.at);
+            let at = last.filter(|at| now < after(*at, settings.overshoot_period)).unwrap_or(now);
+            (member.set.name().to_owned(), Check { machines: member.machines.len(), replicas, at })
+        };
+        self.checked = members.iter().map(check).collect();
+        if self.reported.len() > members.len() + 1 + BATCH {
+            self.reported.clear();
+        }
+    }
+
+    /// The last failure of any part of the work.
+    pub(super) fn failure(&self, operation: &Operation) -> Option<&Backoff> {
+        self.failures.iter().find(|(key, _)| key.operation == *operation).map(|(_, failure)| failure)
+    }
+
+    /// Whether the step waits for its retry.
+    pub(super) fn is_backing_off(&self, key: &RetryKey, now: Timestamp) -> bool {
+        self.just_failed.contains(key) || self.failures.pending(key, now).is_some()
+    }
+
+    pub(super) fn is_scaled_down(&self, machine: &Machine) -> bool {
+        self.scaled_down.contains(machine.id())
+    }
+
+    pub(super) fn join_backoff(&self, set: &str, now: Timestamp) -> Option<&Backoff> {
+        self.join_backoff.pending(&set.into(), now)
+    }
+
+    pub(super) fn has_reported(&self, uid: &str, selector: &str) -> bool {
+        self.reported.get(uid).is_some_and(|written| written == selector)
+    }
+
+    /// When the set is next checked for overshoot. One that has grown is checked at once, and one that was
+    /// resized gets a whole period to shrink.
+    pub(super) fn next_check(&self, member: &SetState, pool: &PoolState) -> Timestamp {
+        let last = self.checked.get(member.set.name()).filter(|last| member.machines.len() <= last.machines);
+        let since = last.map(|last| if last.replicas == member.set.spec.replicas { last.at } else { pool.now });
+        since.map_or(Timestamp::MIN, |since| after(since, pool.settings.overshoot_period))
+    }
+
+    /// A fresh read costs in proportion to the pool, so a large one gathers its deletions between reads.
+    pub(super) fn next_read(&self, machines: usize) -> Timestamp {
+        let pause = Duration::from_millis(10 * machines.saturating_sub(BATCH) as u64);
+        self.read_at.map_or(Timestamp::MIN, |at| after(at, pause))
+    }
+
+    pub(super) fn next_retry(&self, now: Timestamp) -> Requeue {
+        self.failures.next_retry(now).or(self.join_backoff.next_retry(now))
+    }
+}

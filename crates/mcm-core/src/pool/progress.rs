@@ -1,0 +1,126 @@
+//! A deployment's Progressing condition, which the autoscaler and Gardener act on.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use mcm_api::{
+    ConditionStatus, Machine, MachineDeployment, MachineDeploymentStatus, Metadata, OperationState, PoolCondition,
+    keys::condition::PROGRESSING,
+};
+
+use super::{conditions::Condition, replicas, snapshot::Snapshot, step::Operation};
+use crate::{
+    kit::{names_set, quoted_set},
+    model::{
+        bounds::Bounds,
+        membership::SetState,
+        rollout::{STALLED, is_available},
+    },
+    text::{clipped, rfc3339},
+    time::after,
+};
+
+const COMPLETE: &str = "NewMachineSetAvailable";
+const PAUSED: &str = "DeploymentPaused";
+const UPDATED: &str = "MachineSetUpdated";
+const CREATED: &str = "NewMachineSetCreated";
+
+pub(super) fn is_complete(pool: &Snapshot, bounds: Bounds) -> bool {
+    let is_full = |current: &SetState| {
+        crate::model::rollout::is_complete(bounds.replicas, pool.total(), current.machines.iter().map(AsRef::as_ref))
+    };
+    !pool.is_rolling() && pool.current().is_some_and(is_full)
+}
+
+fn stored_condition(deployment: &MachineDeployment) -> Option<&PoolCondition> {
+    deployment.status.conditions.iter().find(|condition| condition.kind == PROGRESSING)
+}
+
+/// What the condition should say, given the new `counts`.
+pub(super) fn judge(
+    pool: &Snapshot,
+    deployment: &MachineDeployment,
+    bounds: Bounds,
+    counts: &MachineDeploymentStatus,
+) -> Condition {
+    if deployment.spec.paused {
+        return Condition::new(ConditionStatus::Unknown, PAUSED, "The deployment is paused.");
+    }
+    let stored = stored_condition(deployment);
+    let was = stored.map_or("", |condition| condition.reason.as_str());
+    let set_name = pool.current().map(|current| current.set.name());
+    let set = set_name.map_or("the new set".into(), quoted_set);
+    let is_same_set = set_name.zip(stored).is_some_and(|(name, old)| names_set(&old.message, name));
+
+    // Scaling and repairs are no rollout. If they looked like one, the autoscaler would stop scaling down.
+    let was_done = was == COMPLETE && is_same_set || was == PAUSED && pool.serving() >= bounds.fewest;
+    if is_complete(pool, bounds) || was_done && !pool.is_rolling() && pool.current().is_some() {
+        return Condition::holds(COMPLETE, format!("{set} has successfully progressed."));
+    }
+    if let (None, Some(failure)) = (pool.current(), pool.state.failure(&Operation::Deployment)) {
+        return Condition::new(ConditionStatus::False, "MachineSetCreateError", failure.error.message.clone());
+    }
+
+    let before = &deployment.status;
+    let has_advanced = counts.updated_replicas > before.updated_replicas
+        || counts.available_replicas > before.available_replicas
+        || counts.replicas - counts.updated_replicas < before.replicas - before.updated_replicas;
+    let has_new_goal = match pool.current() {
+        Some(_) => !is_same_set,
+        // Recreate makes its set last. Until then, only the generation shows a new template.
+        None => counts.observed_generation != before.observed_generation,
+    };
+    let is_new = matches!(was, "" | COMPLETE | PAUSED) || has_new_goal;
+    let holder = holder(pool);
+    if was == PAUSED {
+        Condition::new(ConditionStatus::Unknown, "DeploymentResumed", format!("Rolling out {set} again. {holder}"))
+    } else if !is_new && !has_advanced && (was == STALLED || deadline(pool).is_some_and(|at| at <= pool.now)) {
+        Condition::new(ConditionStatus::False, STALLED, format!("The rollout of {set} has stalled. {holder}"))
+    } else {
+        let reason = if is_new || was == CREATED && !has_advanced { CREATED } else { UPDATED };
+        Condition {
+            is_renewed: is_new || has_advanced,
+            ..Condition::holds(reason, format!("Rolling out {set}. {holder}"))
+        }
+    }
+}
+
+/// When a rollout that makes no more progress counts as stalled. Waiting out `minReadySeconds` is progress.
+pub(super) fn deadline(pool: &Snapshot) -> Option<Timestamp> {
+    let deployment = pool.deployment?;
+    let patience = Duration::from_secs(deployment.spec.progress_deadline_seconds?.try_into().ok()?);
+    let condition =
+        stored_condition(deployment).filter(|it| ![COMPLETE, PAUSED, STALLED].contains(&it.reason.as_str()))?;
+    let matured = pool.current().into_iter().flat_map(|it| &it.live).filter_map(|machine| pool.serves_from(machine));
+    Some(after(matured.fold(condition.last_update_time.as_ref()?.0, Timestamp::max), patience))
+}
+
+/// Which Machine holds the rollout, and why: one in trouble, or else the one that has waited longest.
+fn holder(pool: &Snapshot) -> String {
+    let awaited = pool.sets.iter().flat_map(|member| {
+        let is_current = pool.is_current(member);
+        let is_awaited = move |machine: &Machine| match is_current {
+            true => !pool.is_serving(machine),
+            false => machine.is_deleting() || !is_available(machine) || !machine.status.waiting_for.is_empty(),
+        };
+        member.machines.iter().filter(move |machine| is_awaited(machine))
+    });
+    let gravest = awaited.min_by_key(|machine| {
+        let has_failed = machine.status.last_operation.state == OperationState::Failed;
+        (!has_failed, is_available(machine), machine.phase_since(), machine.name())
+    });
+    let Some(machine) = gravest else {
+        let hold = pool.current().and_then(|current| replicas::hold(pool, current));
+        let failure =
+            || pool.state.failure(&Operation::Create(pool.current()?.name())).map(|it| it.error.message.clone());
+        return hold.or_else(failure).unwrap_or_else(|| "No Machine is on its way in or out.".into());
+    };
+    let why = match (pool.serves_from(machine), machine.status.last_operation.description.as_str()) {
+        (Some(from), _) if from > pool.now => {
+            format!("it counts as ready at {}, after minReadySeconds.", rfc3339(from))
+        }
+        (_, "") => "it has no status yet.".into(),
+        (_, description) => clipped(description, 600),
+    };
+    format!("Waiting for Machine {}: {why}", machine.name())
+}

@@ -1,0 +1,155 @@
+//! Which Machines a set creates and deletes.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use mcm_api::{
+    Machine, Metadata, Phase, StrategyType,
+    keys::{
+        annotation::PRIORITY,
+        finalizer,
+        label::{FREEZE, SCALE_UP_DISABLED, UPDATE_RESULT},
+    },
+};
+
+use super::{
+    adoption, autoscaler, scaling, set,
+    snapshot::Snapshot,
+    step::{Action, BATCH, Operation, Step},
+};
+use crate::{
+    disruption::{self, Cause, Request},
+    kit::{Wait, WaitCode},
+    model::{
+        membership::{SetState, is_orphaning},
+        preserve::{self, Wish},
+        selector::{self, selects},
+    },
+    text::{rfc3339, some_of},
+};
+
+pub(super) fn delete(pool: &Snapshot, member: &SetState) -> Option<Step> {
+    let action = |machines| Action::DeleteMachines(Arc::clone(member.set), machines);
+    let victims = match member.set.is_deleting() {
+        true if is_orphaning(&**member.set) => return None,
+        true => member.live.clone(),
+        false if member.problem.is_some() => return None,
+        false => {
+            victims(pool, member).into_iter().filter_map(|(machine, answer)| answer.ok().and(Some(machine))).collect()
+        }
+    };
+    Step::batch(Operation::Delete(member.name()), action, victims.into_iter().cloned()).map(Step::on_live_read)
+}
+
+/// Why the set does not delete the Machines that it has too many.
+pub(super) fn deletion_hold(pool: &Snapshot, member: &SetState) -> Option<String> {
+    let until = pool.policy().outage_hold(pool, pool.now)?.deadline?;
+    let victims = if member.set.is_deleting() || member.problem.is_some() { Vec::new() } else { victims(pool, member) };
+    let names = some_of(victims.iter().filter(|(_, answer)| answer.is_err()).map(|(machine, _)| machine.name()), 3);
+    let hold =
+        format!("The pool has an outage, so the autoscaler's removal of {names} waits until {}.", rfc3339(until));
+    (!names.is_empty()).then(|| hold + " Deleting a Machine yourself does not wait.")
+}
+
+/// The Machines that are to go, each with whether it may now. One that an outage holds still counts as the surplus, so
+/// that no other goes in its place.
+fn victims<'a>(pool: &Snapshot, member: &SetState<'a>) -> Vec<(&'a Arc<Machine>, Result<(), Wait>)> {
+    // A Machine that is about to be released or preserved is not ours to delete.
+    let selector = selector::parse(&member.set.spec.selector).unwrap_or_default();
+    let to_preserve = set::auto_preserve(pool, member);
+    let is_deletable = |machine: &Machine| {
+        pool.errors.of(machine).is_none()
+            && machine.label(UPDATE_RESULT).is_none()
+            && selects(&selector, machine)
+            && to_preserve.iter().all(|edit| edit.old.id() != machine.id())
+    };
+    // The autoscaler's choice goes only once the sets have shrunk for it, or it would be replaced.
+    let is_resized = !scaling::is_pending(pool);
+    let has_failed = |machine: &Machine| *machine.phase() == Phase::Failed;
+    let must_go = |machine: &Machine| {
+        has_failed(machine) && !preserve::is_preserved(machine, pool.now)
+            || is_resized && autoscaler::is_due(machine, member.set)
+    };
+    let (mut candidates, mut rest): (Vec<_>, Vec<_>) =
+        member.live.iter().copied().filter(|machine| is_deletable(machine)).partition(|machine| must_go(machine));
+    let members = member.live.iter().filter(|machine| selects(&selector, &****machine)).count();
+    let to_go = candidates.len().max(members.saturating_sub(member.wanted));
+    if to_go == 0 {
+        return Vec::new();
+    }
+    if to_go > candidates.len() {
+        rest.sort_by_cached_key(|machine| deletion_rank(pool, machine));
+        candidates.extend(rest);
+    }
+
+    let cause = |machine: &Machine| match must_go(machine) {
+        _ if has_failed(machine) => Cause::UnderWay,
+        true => Cause::Autoscaler,
+        false if autoscaler::is_chosen(pool, machine) => Cause::AutoscalerSurplus,
+        false => Cause::Surplus,
+    };
+    let asked: Vec<_> = candidates.iter().map(|machine| Request { machine, cause: cause(machine) }).collect();
+    let answers = disruption::admit(pool, &pool.policy(), &asked, pool.now);
+    let must_stay = |answer: &Result<(), Wait>| answer.as_ref().is_err_and(|wait| wait.code == WaitCode::Availability);
+    candidates.into_iter().zip(answers).filter(|(_, answer)| !must_stay(answer)).take(to_go).collect()
+}
+
+/// Of a surplus, the lowest goes first.
+fn deletion_rank(pool: &Snapshot, machine: &Machine) -> impl Ord + use<> {
+    let preservation = preserve::is_preserved(machine, pool.now)
+        .then(|| (Wish::of(machine) != Some(Wish::Auto), preserve::expiry(machine).unwrap_or(Timestamp::MAX)));
+    let asked_at = autoscaler::asked_at(pool, machine);
+    let own_priority = machine.annotation(PRIORITY).and_then(|text| text.parse::<i64>().ok()).unwrap_or(3);
+    let priority = if asked_at.is_some() { 1 } else { own_priority };
+    let phases =
+        [Phase::Failed, Phase::CrashLoopBackOff, Phase::Unknown, Phase::Pending, Phase::Available, Phase::Running];
+    let phase = phases.iter().position(|phase| phase == machine.phase());
+    let marked_at = asked_at.unwrap_or(Timestamp::MAX);
+    (preservation, priority, marked_at, phase, machine.created_at(), machine.name().to_owned())
+}
+
+pub(super) fn create(pool: &Snapshot, member: &SetState) -> Option<Step> {
+    let number = missing(pool, member).min(room(pool, member)).min(BATCH);
+    if number == 0 || hold(pool, member).is_some() || !member.set.has_finalizer(finalizer::MANAGER) {
+        return None;
+    }
+    let step = Step::new(Operation::Create(member.name()), Action::CreateMachines(Arc::clone(member.set), number));
+    // A set that starts from nothing may be about to see Machines that were restored with it. One in a rollout must
+    // not count on room that is gone.
+    Some(if member.total() == 0 || pool.is_rolling() { step.on_live_read() } else { step })
+}
+
+/// Machines that it has yet to adopt count as there.
+fn missing(pool: &Snapshot, member: &SetState) -> usize {
+    let is_leaving = pool.deployment.is_some_and(|deployment| deployment.is_deleting() && !is_orphaning(&**deployment));
+    let present = member.live.len() + adoption::adoptable(&member.set.spec.selector, pool.unowned).count();
+    if member.problem.is_some() || is_leaving { 0 } else { member.wanted.saturating_sub(present) }
+}
+
+/// How many more Machines may exist.
+fn room(pool: &Snapshot, member: &SetState) -> usize {
+    match pool.synced_deployment() {
+        Some((deployment, _)) if pool.uses(StrategyType::Recreate) && pool.is_rolling() && !deployment.spec.paused => 0,
+        // A paused edit is no rollout yet: the one set in use repairs itself as ever.
+        Some((_, bounds)) if pool.sets.iter().any(|other| !Arc::ptr_eq(other.set, member.set) && !other.is_empty()) => {
+            bounds.most.saturating_sub(pool.total())
+        }
+        _ => usize::MAX,
+    }
+}
+
+/// Why the set does not create the Machines that it lacks.
+pub(super) fn hold(pool: &Snapshot, member: &SetState) -> Option<String> {
+    if missing(pool, member) == 0 {
+        return None;
+    }
+    if member.set.label(FREEZE).is_some() {
+        Some("No Machine is created while the set is frozen.".into())
+    } else if member.set.label(SCALE_UP_DISABLED).is_some() {
+        Some(format!("No Machine is created while the set has the label {SCALE_UP_DISABLED}."))
+    } else if let Some(last) = pool.state.join_backoff(member.set.name(), pool.now) {
+        Some(format!("The next Machine is created at {}. {}", rfc3339(last.retry_at), last.error.message))
+    } else {
+        (room(pool, member) == 0).then(|| "No Machine is created until others of the rollout are gone.".into())
+    }
+}

@@ -1,0 +1,98 @@
+//! Everything that a decision about one pool may look at.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Deref,
+    sync::Arc,
+};
+
+use mcm_api::{Machine, MachineDeployment, MachineSet, Metadata, StrategyType};
+
+use super::{
+    local_state::LocalState,
+    step::{Operation, Stage, Step},
+};
+use crate::{
+    disruption::Policy,
+    model::{bounds::Bounds, membership::PoolState},
+    view::Node,
+};
+
+/// Which controllers run.
+#[derive(Clone, Copy, Debug)]
+pub struct Enabled {
+    /// Deployments are rolled and scaled.
+    pub deployments: bool,
+    /// Sets create and delete Machines.
+    pub sets: bool,
+    /// Sets that overshoot are frozen.
+    pub overshoot: bool,
+}
+
+/// What was observed. It dereferences to the pool.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Snapshot<'a> {
+    /// The pool.
+    pub pool: &'a PoolState<'a>,
+    /// The namespace's other sets.
+    pub other_sets: &'a [Arc<MachineSet>],
+    /// The namespace's Machines that have no controller.
+    pub unowned: &'a [Arc<Machine>],
+    /// The Nodes of the pool's Machines, by Machine name, if there is a target cluster and it can be reached.
+    pub nodes: Option<&'a BTreeMap<&'a str, Arc<Node>>>,
+    /// What was learnt so far.
+    pub state: &'a LocalState,
+    /// Whether the pool was read live in this reconcile.
+    pub is_live: bool,
+    /// The work that has had its turn in this reconcile.
+    pub done: &'a BTreeSet<Operation>,
+    /// Which controllers run.
+    pub enabled: Enabled,
+}
+
+impl<'a> Deref for Snapshot<'a> {
+    type Target = PoolState<'a>;
+
+    fn deref(&self) -> &PoolState<'a> {
+        self.pool
+    }
+}
+
+impl<'a> Snapshot<'a> {
+    /// A pool that is alone in its namespace, and whose Nodes are not known. The other fields are for the caller to set.
+    pub fn new(
+        pool: &'a PoolState<'a>,
+        state: &'a LocalState,
+        done: &'a BTreeSet<Operation>,
+        enabled: Enabled,
+    ) -> Self {
+        Self { pool, other_sets: &[], unowned: &[], nodes: None, state, is_live: false, done, enabled }
+    }
+
+    pub(super) fn node_of(&self, machine: &Machine) -> Option<Arc<Node>> {
+        self.nodes?.get(machine.name()).cloned()
+    }
+
+    /// The deployment and its bounds, if it is ours to sync, valid, and there to stay.
+    pub(super) fn synced_deployment(&self) -> Option<(&'a Arc<MachineDeployment>, Bounds)> {
+        let bounds = *self.bounds.as_ref()?.as_ref().ok()?;
+        Some((self.deployment.filter(|it| self.enabled.deployments && !it.is_deleting())?, bounds))
+    }
+
+    /// The limits on its disruptions. Only a rollout must keep Machines available.
+    pub(super) fn policy(&self) -> Policy {
+        let rollout = self.synced_deployment().filter(|_| self.is_rolling() && !self.uses(StrategyType::Recreate));
+        Policy { min_available: rollout.map_or(0, |(_, bounds)| bounds.fewest), ..Policy::new(self.settings) }
+    }
+
+    pub(super) fn may_try(&self, step: &Step) -> bool {
+        !self.done.contains(&step.operation) && !self.state.is_backing_off(&step.retry_key(), self.now)
+    }
+
+    /// The step of this stage, unless it waits for a retry. The later stages then go on without it.
+    pub(super) fn due(&self, stage: Stage, step: Option<Step>) -> Option<Step> {
+        let step = Step { stage: Some(stage), ..step? };
+        (!self.state.is_backing_off(&step.retry_key(), self.now)).then_some(step)
+    }
+}
