@@ -1,11 +1,12 @@
 .DEFAULT_GOAL := help
-.PHONY: help tools build crds docs lint lint-aws audit test package test-aws test-vms demo sandbox release simulate replay soak bench
+.PHONY: help tools build crds docs lint semver lint-aws audit test package test-aws test-vms demo sandbox release simulate replay soak bench
 
 # Always the whole workspace: Cargo then picks the same features each time, and builds nothing twice.
 WORKSPACE := --workspace --locked
 BINARIES := $(or $(CARGO_TARGET_DIR),target)/debug
 OPTIMIZED := $(or $(CARGO_TARGET_DIR),target)/release
 CHART := charts/machine-controller-manager
+RELEASE := 917585d
 AWS := --manifest-path crates/mcm-provider-aws/Cargo.toml
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
@@ -27,9 +28,10 @@ crds: ## Generate crds/ and the chart's copy from the API types
 docs: ## Generate docs/configuration.md from the flags
 	REWRITE_DOCS=1 cargo test $(WORKSPACE) --test cluster install::configuration
 
-lint: ## Check formatting, clippy, rustdoc, scripts, dependencies, the chart and its alerts
+lint: ## Check formatting, clippy, the layers, rustdoc, scripts, dependencies, the chart and its alerts
 	cargo fmt --all --check
 	cargo clippy $(WORKSPACE) --all-targets -- -D warnings
+	cargo run --locked -q --package mcm-layers
 	RUSTDOCFLAGS='-D warnings' cargo doc $(WORKSPACE) --no-deps
 	hack/tools.sh shellcheck cargo-deny helm promtool
 	.tools/bin/shellcheck hack/*.sh .ci/run hack/guest/*.sh hack/guest/root/init hack/guest/root/usr/local/bin/*
@@ -38,6 +40,9 @@ lint: ## Check formatting, clippy, rustdoc, scripts, dependencies, the chart and
 	.tools/bin/helm lint --strict --quiet $(CHART) --values $(CHART)/tests/everything.yaml
 	.tools/bin/promtool check rules $(CHART)/files/alerts.yaml
 	.tools/bin/promtool test rules $(CHART)/tests/alerts.yaml
+
+semver: ## Compile the code of the last release against today's library crates
+	hack/semver.sh $(RELEASE)
 
 # Clippy runs inside a build. `cargo clippy` would compile AWS's SDK a second time, in a form that the tests cannot use.
 lint-aws: ## Check the AWS provider's formatting, clippy and dependencies

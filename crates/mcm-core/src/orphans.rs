@@ -17,7 +17,7 @@ use mcm_api::{
 };
 
 use crate::{
-    kit::{Decision, Event, Requeue},
+    kit::{Decision, Event, Observed, Requeue},
     model::ownership::{self, SameVm},
     settings::Settings,
     text::{clipped, rfc3339},
@@ -144,12 +144,13 @@ impl Sweep<'_> {
 /// A Node that is being deleted, without our finalizer, if that holds it for no Machine. `machines` are those of
 /// `namespace` that have its name.
 pub fn released_node(
-    node: &Node,
+    node: &Observed<Node>,
     namespace: &str,
     machines: &[Arc<Machine>],
     same_vm: SameVm,
     now: Timestamp,
 ) -> Decision<Node> {
+    let Some(node) = node.parsed() else { return Decision::Idle(Requeue::NEVER) };
     let is_ours = node.annotation(MACHINE_NAMESPACE).is_none_or(|noted| noted == namespace);
     let is_held = is_ours && node.has_finalizer(finalizer::NODE);
     let needs_it = |machine: &Machine| {
@@ -160,7 +161,7 @@ pub fn released_node(
     if due.is_none_or(|due| now < due) {
         return Decision::Idle(Requeue(due));
     }
-    let mut released = node.clone();
+    let mut released = Node::clone(node);
     released.set_finalizer(finalizer::NODE, false);
     Decision::act(released)
 }
@@ -285,13 +286,15 @@ mod tests {
             (&deleted, of("cloud:///region/vm"), 900, Err(Requeue::NEVER)),
             (&deleted, of("cloud:///region/next"), 900, Ok(json!(["theirs"]))),
         ] {
-            let released = released_node(node, "ns", &machines, &mcm_api::same_vm, at(now));
+            let released = released_node(&node.clone().into(), "ns", &machines, &mcm_api::same_vm, at(now));
             assert_eq!(
                 released.into_action().map(|(node, _)| json!(node.metadata.finalizers)),
                 want,
                 "{machines:?} at {now}"
             );
         }
+        let unreadable = Observed::unreadable(deleted.metadata.clone(), "bad");
+        assert!(released_node(&unreadable, "ns", &[], &mcm_api::same_vm, at(900)).into_action().is_err());
     }
 
     #[test]

@@ -14,6 +14,8 @@ use crate::{
     world::{Vm, World},
 };
 
+/// The deployments. Acts on a whole pool are meant for the first.
+pub(crate) const POOLS: [&str; 2] = ["pool", "second"];
 pub(crate) const CLASSES: [&str; 3] = ["v1", "v2", "v3"];
 pub(crate) const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 const HOOKS: [&str; 2] = ["pre-drain.hook.machine.sapcloud.io/backup", "pre-terminate.hook.machine.sapcloud.io/backup"];
@@ -234,9 +236,13 @@ impl World {
         }
     }
 
-    /// The Machines of the pool.
+    /// The Machines of all pools.
     pub fn machines(&self) -> impl Iterator<Item = &Object> {
         self.cluster.all(Kind::Machine).filter(|machine| !machine.is_copy())
+    }
+
+    pub fn machines_of<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = &'a Object> {
+        self.machines().filter(move |machine| machine.pool() == pool)
     }
 
     fn delete_all(&mut self, kind: Kind, is_meant: impl Fn(&Object) -> bool) {
@@ -296,18 +302,21 @@ impl World {
 
     fn autoscale(&mut self, machine: &Object) {
         let name = machine.name();
-        let Some(pool) = self.cluster.get(Kind::Deployment, "pool").filter(|pool| pool.replicas() > 0) else { return };
+        let Some(pool) = self.cluster.get(Kind::Deployment, machine.pool()).filter(|pool| pool.replicas() > 0) else {
+            return;
+        };
         let (now, earlier) = (stamp(self.now()), pool.annotation(annotation::TRIGGER_DELETION));
         let entries: Vec<_> = earlier.map(String::from).into_iter().chain([format!("{name}~{now}")]).collect();
         let annotations = json!({ annotation::TRIGGER_DELETION: entries.join(","), annotation::SCALER_TIME: now });
         let patch = json!({ "metadata": { "annotations": annotations }, "spec": { "replicas": pool.replicas() - 1 } });
-        let others = || self.machines().filter(|other| other.name() != name);
+        let others = || self.machines_of(machine.pool()).filter(|other| other.name() != name);
         let is_whole = others().all(|it| it.phase() == "Running" && !it.is_deleting() && it.owner() == machine.owner())
             && others().count() == pool.replicas()
             && self.cluster.get(Kind::Set, machine.owner()).is_some_and(|set| set.replicas() == pool.replicas());
         let is_replaced = is_whole && others().any(|other| other.created_at() >= machine.deleted_at());
         let is_unmarked = machine.annotation(annotation::MARKED_FOR_DELETION).is_none() && earlier.is_none();
-        self.ledger.replaced_since = machine.deleted_at().filter(|_| is_replaced && is_unmarked);
-        self.cluster.edit(Kind::Deployment, "pool", patch);
+        self.ledger.replaced_since =
+            machine.deleted_at().filter(|_| is_replaced && is_unmarked).map(|at| (machine.pool().into(), at));
+        self.cluster.edit(Kind::Deployment, machine.pool(), patch);
     }
 }

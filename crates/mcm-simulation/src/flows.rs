@@ -32,6 +32,8 @@ fn scene(replicas: usize, strategy: Value, acts: impl IntoIterator<Item = (Act, 
     Plan {
         seed: 1,
         pool: json!({ "replicas": replicas, "strategy": strategy }),
+        second_pool: None,
+        has_name_label: true,
         web_pods: 2,
         prunes: false,
         weather: Weather { cloud_lag: secs(10), cloud_linger: secs(10), ..Weather::default() },

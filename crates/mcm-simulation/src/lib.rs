@@ -14,6 +14,8 @@ mod cluster;
 mod flows;
 mod hazard;
 mod plan;
+#[cfg(test)]
+mod regressions;
 mod run;
 mod sabotage;
 mod terms;

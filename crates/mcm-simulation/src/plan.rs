@@ -31,6 +31,8 @@ pub struct Plan {
     pub(crate) seed: u64,
     /// The deployment's spec, without its selector and template.
     pub(crate) pool: Value,
+    pub(crate) second_pool: Option<Value>,
+    pub(crate) has_name_label: bool,
     pub(crate) web_pods: usize,
     pub(crate) prunes: bool,
     pub(crate) weather: Weather,
@@ -58,7 +60,7 @@ impl Plan {
         let rng = &mut Rng(StdRng::seed_from_u64(seed));
         let strategies =
             [rolling(1, 0), rolling(0, 1), rolling(2, 1), in_place(0), in_place(1), json!({ "type": "Recreate" })];
-        let pool = json!({
+        let mut pool = json!({
             "replicas": rng.pick(&[1, 2, 3, 3, 4, 5]),
             "strategy": rng.pick(&strategies),
             "minReadySeconds": rng.pick(&[0, 0, 40]),
@@ -76,7 +78,6 @@ impl Plan {
         let mut acts: Vec<_> =
             (0..number).map(|_| (rng.act(), rng.time(&[secs(1), secs(15), LONGEST_PAUSE]))).collect();
         let (web_pods, prunes) = (rng.pick(&[0, 2, 3]), rng.0.random());
-        // New choices are drawn last, so that a seed keeps the plan with which it found a bug.
         weather.has_no_look_up = rng.0.random_bool(0.2);
         (weather.hides_leases, weather.detach) = (rng.0.random_bool(0.3), secs(rng.pick(&[0, 0, 25])));
         for _ in 0..rng.pick(&[0, 1, 2, 4]) {
@@ -85,7 +86,26 @@ impl Plan {
             acts.splice(place..place, hazard.collect::<Vec<_>>());
         }
         let downtime = secs(rng.pick(&[0, 0, 0, 70]));
-        Self { seed, pool, web_pods, prunes, weather, acts, crash: None, downtime, sabotage: None, unguarded: None }
+        let second_pool =
+            rng.0.random_bool(0.2).then(|| json!({ "replicas": rng.pick(&[1, 3, 4]), "strategy": rolling(1, 0) }));
+        let has_name_label = rng.0.random_bool(0.7);
+        if rng.0.random_bool(0.02) {
+            pool["replicas"] = json!(20);
+        }
+        Self {
+            seed,
+            pool,
+            second_pool,
+            has_name_label,
+            web_pods,
+            prunes,
+            weather,
+            acts,
+            crash: None,
+            downtime,
+            sabotage: None,
+            unguarded: None,
+        }
     }
 
     /// The same run, with one more crash.

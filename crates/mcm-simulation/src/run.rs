@@ -12,7 +12,9 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    Hazard, Plan, Rule, Sabotage, Violation, check,
+    Hazard, Plan, Rule, Sabotage, Violation,
+    act::POOLS,
+    check,
     cluster::Kind,
     terms,
     time::{self, secs},
@@ -90,12 +92,17 @@ impl Plan {
         cluster.create(Kind::Claim, "data", json!({ "spec": { "volumeName": "data" } }));
         cluster.create(Kind::Volume, "data", json!({ "spec": { "csi": { "driver": "sim", "volumeHandle": "data" } } }));
 
-        let (labels, class) = (json!({ "app": "pool" }), json!({ "kind": "MachineClass", "name": "v1" }));
-        let template =
-            json!({ "metadata": { "labels": { "app": "pool", "name": "pool" } }, "spec": { "class": class } });
-        let mut spec = json!({ "selector": { "matchLabels": labels }, "template": template });
-        json_patch::merge(&mut spec, &self.pool);
-        cluster.create(Kind::Deployment, "pool", json!({ "spec": spec }));
+        for (name, own) in POOLS.into_iter().zip([&self.pool].into_iter().chain(&self.second_pool)) {
+            let class = json!({ "kind": "MachineClass", "name": "v1" });
+            let mut template = json!({ "metadata": { "labels": { "app": name } }, "spec": { "class": class } });
+            if self.has_name_label {
+                // Both have the same, which must not make them one pool.
+                template["metadata"]["labels"]["name"] = json!("pool");
+            }
+            let mut spec = json!({ "selector": { "matchLabels": { "app": name } }, "template": template });
+            json_patch::merge(&mut spec, own);
+            cluster.create(Kind::Deployment, name, json!({ "spec": spec }));
+        }
         world
     }
 

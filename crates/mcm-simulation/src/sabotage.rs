@@ -72,9 +72,8 @@ pub(crate) fn answer(world: &mut World, request: &Request) -> Answer {
         (Sabotage::SaysNothing, _, Some(description)) => *description = json!(""),
         (Sabotage::QuotesSecrets, _, Some(it)) => *it = json!(text(it).replace("[redacted]", API_KEY)),
         (Sabotage::ForcesPods, Verb::Evict, _) => request.body["deleteOptions"]["gracePeriodSeconds"] = json!(0),
-        (Sabotage::RepairsInParallel, Verb::Create, _) if request.kind == Kind::Machine => {
-            // With a pool label of its own, a Machine has no siblings.
-            request.body["metadata"]["labels"]["name"] = json!(request.name);
+        (Sabotage::RepairsInParallel, _, Some(it)) if text(it).contains("one Machine at a time") => {
+            request.body["status"]["currentStatus"]["phase"] = json!("Failed");
         }
         (Sabotage::KeepsFinalizers, Verb::Patch, _) if request.kind == Kind::Machine => {
             request.body["metadata"]["finalizers"] = json!([mcm_api::keys::finalizer::MANAGER]);

@@ -68,7 +68,7 @@ fn each_phase_has_its_deadline_and_says_what_it_assumes() {
         ("Failed", preserved.clone(), Some((99, false))),
         (
             "Failed",
-            merged(preserved, described(format!("Draining node n. Budgets hold until {}.", at(9)))),
+            merged(preserved, described(format!("Draining node n since {}. Budgets hold until {}.", at(0), at(9)))),
             Some((9, false)),
         ),
         ("Running", json!({ "status": { "lastOperation": { "type": "DrainNode" } } }), None),
@@ -78,7 +78,15 @@ fn each_phase_has_its_deadline_and_says_what_it_assumes() {
         ("Pending", described(format!("The Machine fails at {}. More.", at(7))), Some((7, false))),
         ("Unknown", json!({}), Some((540, true))),
         ("Unknown", json!({ "spec": { "disableHealthTimeout": true } }), None),
-        ("Unknown", described(format!("an outage: repairs hold until {}.", at(3000))), Some((3000, false))),
+        (
+            "Unknown",
+            described(format!(
+                "Most of its pool is unhealthy since {}, which is an outage: repairs hold until {}.",
+                at(0),
+                at(3000)
+            )),
+            Some((3000, false)),
+        ),
         ("InPlaceUpdating", json!({ "spec": { "inPlaceUpdateTimeout": "2m" } }), Some((60, false))),
         ("InPlaceUpdateFailed", json!({}), Some((540, true))),
         ("Terminating", deleted(json!({})), Some((7140, true))),

@@ -134,12 +134,13 @@ impl Caches {
 
     /// Reads the Machines of its pool past the cache.
     pub async fn read_pool_live(&self, machine: &Machine) -> Result<()> {
-        let selector = match PoolKey::of(machine, owner(machine, &self.sets).as_ref()) {
-            None => None,
-            Some(PoolKey::Label(name)) => Some(format!("{}={name}", label::POOL)),
-            Some(_) => Some(self.pool_of(machine).selector()),
-        };
-        let Some(selector) = selector else { return self.machines.refresh(machine).await };
+        if PoolKey::of(machine, owner(machine, &self.sets).as_ref()).is_none() {
+            return self.machines.refresh(machine).await;
+        }
+        // A member that the list misses is read by itself, if the cache knows it.
+        let by_owner = Some(self.pool_of(machine).selector()).filter(|selector| !selector.is_empty());
+        let by_label = machine.label(label::POOL).map(|name| format!("{}={name}", label::POOL));
+        let selector = by_owner.or(by_label).unwrap_or_default();
         self.machines.read_live(&selector, |other| self.are_in_one_pool(machine, other)).await
     }
 }

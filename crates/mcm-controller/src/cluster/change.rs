@@ -10,14 +10,24 @@ use mcm_core::kit::Observed;
 pub(crate) struct Change<K> {
     pub old: Option<Arc<K>>,
     pub new: Option<Arc<K>>,
-    /// Whether one of the two does not parse.
-    pub is_unreadable: bool,
+    /// Whether each of the two does not parse.
+    unreadable: [bool; 2],
 }
 
 impl<K: Resource + Default> Change<K> {
     pub(super) fn new(old: Option<&Observed<K>>, new: Option<&Observed<K>>) -> Self {
-        let is_unreadable = old.into_iter().chain(new).any(|version| version.error().is_some());
-        Self { old: old.map(Observed::or_empty), new: new.map(Observed::or_empty), is_unreadable }
+        let unreadable = [old, new].map(|version| version.is_some_and(|it| it.error().is_some()));
+        Self { old: old.map(Observed::or_empty), new: new.map(Observed::or_empty), unreadable }
+    }
+
+    /// Whether one of the versions does not parse.
+    pub fn is_unreadable(&self) -> bool {
+        self.unreadable.contains(&true)
+    }
+
+    /// Whether only one of them does not.
+    pub fn touches_readability(&self) -> bool {
+        self.unreadable[0] != self.unreadable[1]
     }
 
     pub fn versions(&self) -> impl Iterator<Item = &K> {
@@ -35,6 +45,7 @@ impl<K: Resource + Default> Change<K> {
 
     /// Whether more has changed than the status.
     pub fn is_edit(&self) -> bool {
-        self.touches(|object| ObjectMeta { resource_version: None, ..object.meta().clone() })
+        self.touches_readability()
+            || self.touches(|object| ObjectMeta { resource_version: None, ..object.meta().clone() })
     }
 }

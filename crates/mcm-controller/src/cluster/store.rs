@@ -157,7 +157,7 @@ impl<K: Kind> Store<K> {
             self.gone_back.notify_waiters();
         }
         let Some(change) = change else { return };
-        if let Some(error) = object.error().filter(|_| change.is_edit()) {
+        if let Some(error) = object.error().filter(|_| change.touches_readability()) {
             warn!(kind = %K::kind(&()), name = %self.key(&object), error, "cannot read the object; it is left alone");
         }
         self.listeners.notify(&change);

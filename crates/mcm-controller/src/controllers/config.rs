@@ -47,7 +47,7 @@ pub(crate) struct Config {
     pub longest_exhausted_retry: Duration,
     /// How long a watch runs before it is renewed, which proves the connection.
     pub watch_lifetime: Duration,
-    /// After so long out of sight, health timeouts start afresh.
+    /// After so long without contact, health timeouts start afresh.
     pub freeze_after: Duration,
     pub relist_period: Duration,
 }

@@ -68,7 +68,7 @@ impl Cloud {
     /// Makes a call about one VM. `hidden` holds what must not show in its errors.
     pub async fn call(&self, call: Call, request: &MachineRequest, hidden: &Secret) -> Outcome {
         let mut note = None;
-        let vm_status = match call {
+        let answer = match call {
             Call::LookUp => self.look_up(request, hidden).await,
             Call::Create => {
                 let vm = self.guarded(Operation::CreateMachine, hidden, |it| it.create_machine(request)).await;
@@ -90,8 +90,8 @@ impl Cloud {
                 deletion.map(|_| VmStatus::Done).or_else(excuse(ErrorCode::NotFound, VmStatus::Absent))
             }
         };
-        let note = note.or_else(|| vm_status.as_ref().err()?.last_known_state().map(Into::into));
-        (vm_status, note.filter(|note| note.len() <= LONGEST_NOTE))
+        let note = note.or_else(|| answer.as_ref().err()?.last_known_state().map(Into::into));
+        (answer, note.filter(|note| note.len() <= LONGEST_NOTE))
     }
 
     async fn look_up(&self, request: &MachineRequest, hidden: &Secret) -> Result<VmStatus> {
@@ -161,8 +161,8 @@ impl Cloud {
 }
 
 /// Takes an error with this code for an answer.
-fn excuse(code: ErrorCode, vm_status: VmStatus) -> impl FnOnce(Error) -> Result<VmStatus> {
-    move |error| if *error.code() == code { Ok(vm_status) } else { Err(error) }
+fn excuse(code: ErrorCode, answer: VmStatus) -> impl FnOnce(Error) -> Result<VmStatus> {
+    move |error| if *error.code() == code { Ok(answer) } else { Err(error) }
 }
 
 /// An answer without a usable ID is no answer: the VM may exist all the same.

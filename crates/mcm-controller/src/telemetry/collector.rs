@@ -13,8 +13,6 @@ use prometheus_client::{
     metrics::{MetricType, counter::ConstCounter, gauge::ConstGauge},
 };
 
-use super::process;
-
 pub(crate) type Labels = Vec<(&'static str, String)>;
 
 pub(crate) fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
@@ -26,8 +24,12 @@ pub(crate) trait Collect: Send + Sync {
     fn collect(&self, out: &mut Output) -> fmt::Result;
 }
 
-#[derive(Clone, Debug, Default)]
-pub(super) struct Collectors(pub Arc<Mutex<Vec<Weak<dyn Collect>>>>);
+#[derive(Clone, Debug)]
+pub(super) struct Collectors {
+    /// Writes what a standby has too.
+    pub process: fn(&mut Output) -> fmt::Result,
+    pub registered: Arc<Mutex<Vec<Weak<dyn Collect>>>>,
+}
 
 /// Writes families of series.
 pub(crate) struct Output<'a> {
@@ -64,9 +66,9 @@ impl Output<'_> {
 impl prometheus_client::collector::Collector for Collectors {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let out = &mut Output { encoder, shared: BTreeMap::new() };
-        let collectors: Vec<_> = self.0.lock().iter().filter_map(Weak::upgrade).collect();
+        let collectors: Vec<_> = self.registered.lock().iter().filter_map(Weak::upgrade).collect();
         let version = labels([("version", env!("CARGO_PKG_VERSION"))]);
-        process::write(out)?;
+        (self.process)(out)?;
         out.gauges("mcm_build_info", "The version of the controller.", [(version, 1.0)])?;
         out.gauge("mcm_leader", "Whether this process runs the controllers.", (!collectors.is_empty()).into())?;
         collectors.iter().try_for_each(|collector| collector.collect(out))?;

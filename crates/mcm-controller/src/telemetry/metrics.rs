@@ -16,7 +16,7 @@ use prometheus_client::{
 
 use super::{
     collector::{Collect, Collectors, Labels},
-    labels,
+    labels, process,
 };
 
 type Counters = Family<Labels, Counter>;
@@ -57,7 +57,7 @@ pub(crate) struct Metrics {
 impl Metrics {
     pub fn new() -> Self {
         let mut registry = Registry::default();
-        let collectors = Collectors::default();
+        let collectors = Collectors { process: process::write, registered: Arc::default() };
         registry.register_collector(Box::new(collectors.clone()));
         macro_rules! registered {
             ($metric:expr, $name:literal, $help:literal) => {{
@@ -136,7 +136,7 @@ impl Metrics {
 
     /// Adds the collector's gauges to each scrape, for as long as it lives.
     pub fn register(&self, collector: &Arc<impl Collect + 'static>) {
-        self.collectors.0.lock().push(Arc::downgrade(collector) as _);
+        self.collectors.registered.lock().push(Arc::downgrade(collector) as _);
     }
 
     /// Everything, in Prometheus' text format.

@@ -6,7 +6,12 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use mcm_api::{Machine, MachineStatus, NodeCondition};
 
-use super::{Notice, sight::Sight, time::Wake, unreadable::observed};
+use super::{
+    Notice,
+    sight::Sight,
+    time::Wake,
+    unreadable::{observed, problem},
+};
 use crate::{
     class::Usability,
     drain::Request,
@@ -19,6 +24,7 @@ use crate::{
     settings::Settings,
     view::{Attachment, Node, Pod},
 };
+
 pub use crate::{
     kit::ErrorKind as TroubleKind,
     lifecycle::{Call, CapacityChange, LiveRead as Source, VmStatus as Finding, Watch},
@@ -176,7 +182,11 @@ impl From<Chore> for RetryKey {
 /// As [`lifecycle::decide`]. It reads no Lease and extends no token.
 pub fn decide(seen: &Seen) -> Step {
     use lifecycle::Action as New;
-    let (action, mut events) = match seen.with_snapshot(lifecycle::decide) {
+    let decision = match problem(seen.machine) {
+        Some(error) => lifecycle::report_unreadable(error, seen.memory, seen.now),
+        None => seen.with_snapshot(lifecycle::decide),
+    };
+    let (action, mut events) = match decision {
         Decision::Idle(requeue) => return Step::Rest(requeue),
         Decision::Act { action, events } => (action, events),
     };

@@ -7,6 +7,8 @@
 
 pub mod fleet;
 pub mod machine;
+#[cfg(test)]
+mod tests;
 pub mod unreadable;
 
 #[deprecated = "use kit::Event"]

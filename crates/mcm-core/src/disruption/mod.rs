@@ -17,7 +17,7 @@ use crate::{
         preserve, update,
     },
     settings::Settings,
-    time::after,
+    time::{after, to_seconds},
 };
 
 /// Why a Machine is to be taken.
@@ -51,17 +51,20 @@ pub(crate) struct Policy {
     pub outage_hold: Duration,
     /// How many Machines must go on serving.
     pub min_available: usize,
+    /// Whether the caller's own controller marks outages, so that one without a mark begins now.
+    pub marks_outages: bool,
 }
 
 impl Policy {
     /// The limits outside a rollout.
     pub fn new(settings: &Settings) -> Self {
-        Self { outage_hold: settings.outage_hold, min_available: 0 }
+        Self { outage_hold: settings.outage_hold, min_available: 0, marks_outages: true }
     }
 
     /// The hold of the pool's outage, while it lasts.
     pub fn outage_hold(&self, pool: &PoolState, now: Timestamp) -> Option<Wait> {
-        let since = pool.outage()?.since;
+        let outage = pool.outage()?;
+        let since = if self.marks_outages { outage.marked_at.unwrap_or(to_seconds(now)) } else { outage.since };
         let until = after(since, self.outage_hold);
         (now < until).then(|| Wait::new(WaitCode::Outage).since(since).until(until))
     }

@@ -3,14 +3,11 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use kube_core::ObjectMeta;
 use mcm_api::Metadata;
-use serde::Deserialize;
 
 use super::{
-    count,
     finding::{Change, Limit},
-    is_bare,
+    scalable::Scalable,
     snapshot::Snapshot,
 };
 use crate::{
@@ -21,20 +18,6 @@ use crate::{
 
 /// `minAvailable: 99%` is the last to allow an eviction, at this many replicas.
 const MOST_ADDED_REPLICAS: i32 = 100;
-
-/// A Deployment, ReplicaSet, StatefulSet or ReplicationController.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Scalable {
-    metadata: ObjectMeta,
-    spec: ScalableSpec,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct ScalableSpec {
-    replicas: i32,
-}
 
 /// The outermost known controller of some pods.
 #[derive(Clone, Copy)]
@@ -212,4 +195,13 @@ fn room_needed(leaving: &[Arc<Pod>]) -> i32 {
 
 fn is_live(pod: &Pod) -> bool {
     !pod.is_finished && !pod.is_deleting()
+}
+
+pub(super) fn is_bare(pod: &Pod) -> bool {
+    pod.controller().is_none()
+}
+
+/// Budgets count in `i32`.
+pub(super) fn count(items: impl Iterator) -> i32 {
+    items.count().try_into().unwrap_or(i32::MAX)
 }

@@ -5,13 +5,14 @@
 
 mod coverage;
 mod finding;
+mod scalable;
 mod snapshot;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use coverage::{Coverage, Coverages};
+use coverage::{Coverage, Coverages, count, is_bare};
 use jiff::Timestamp;
 use mcm_api::Metadata;
 
@@ -21,8 +22,8 @@ use crate::{
     view::{Name, Pod},
 };
 
-pub use coverage::Scalable;
 pub use finding::{Change, Finding, Limit, Obstacle, Risk, Verdict};
+pub use scalable::Scalable;
 pub use snapshot::{Exemption, Snapshot, Subject};
 
 /// A pod that is still there this long after its grace period is stuck.
@@ -178,13 +179,4 @@ fn risks_of(pod: &Pod) -> impl Iterator<Item = Risk> {
     [(Risk::NotRecreated, is_bare(pod)), (Risk::LocalData, pod.has_local_data), (Risk::Finalizer, has_finalizer)]
         .into_iter()
         .filter_map(move |(risk, applies)| (is_live && applies).then_some(risk))
-}
-
-fn is_bare(pod: &Pod) -> bool {
-    pod.controller().is_none()
-}
-
-/// Budgets count in `i32`.
-fn count(items: impl Iterator) -> i32 {
-    items.count().try_into().unwrap_or(i32::MAX)
 }

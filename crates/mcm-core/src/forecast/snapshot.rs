@@ -11,7 +11,7 @@ use mcm_api::{
     },
 };
 
-use super::coverage::Scalable;
+use super::scalable::Scalable;
 use crate::{
     drain,
     text::is_true,

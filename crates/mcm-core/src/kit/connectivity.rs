@@ -29,7 +29,7 @@ impl Connectivity {
         Self { counts_from: Timestamp::MIN, gaps: Vec::new(), lost_at: None }
     }
 
-    /// Since when a cluster has been out of sight, if one is.
+    /// Since when a cluster has been unreachable, if one is.
     pub fn lost_at(&self) -> Option<Timestamp> {
         self.lost_at
     }
@@ -40,7 +40,7 @@ impl Connectivity {
         self.lost_at = Some(self.lost_at.map_or(since, |lost| lost.min(since)));
     }
 
-    /// Records that all is in sight again. After a gap of more than `freeze_after`, timeouts start afresh.
+    /// Records that all can be reached again. After a gap of more than `freeze_after`, timeouts start afresh.
     pub fn regain(&mut self, now: Timestamp, freeze_after: Duration) {
         let Some(lost) = self.lost_at.take() else { return };
         self.gaps.push((lost, now));
@@ -49,7 +49,7 @@ impl Connectivity {
         }
     }
 
-    /// When `timeout` will have been seen to pass since `start`, if sight holds.
+    /// When `timeout` will have been seen to pass since `start`, if contact holds.
     pub fn deadline(&self, start: Timestamp, timeout: Duration) -> Timestamp {
         let start = start.max(self.counts_from);
         self.gaps.iter().fold(after(start, timeout), |deadline, &(from, to)| {

@@ -1,13 +1,13 @@
 //! What a phase or a step of a Machine may ask for.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use mcm_api::{Machine, MachineStatus, NodeCondition, Phase};
 
 use super::{
     local_state::{Call, RetryKey},
     reason::Reason,
-    steps::node_sync::CapacityChange,
 };
 use crate::{
     drain::Request,
@@ -24,9 +24,12 @@ pub enum LiveRead {
     Node,
     /// The pods of its Node.
     Pods,
-    /// The Machines of its pool. No other Machine is given up between this read and the end of the pass.
+    /// The Machines of its pool. No other Machine is given up between this read and the end of the reconcile.
     Pool,
 }
+
+/// New values for entries of a Node's capacity. `None` removes one.
+pub type CapacityChange = BTreeMap<String, Option<Quantity>>;
 
 /// One thing to do. Each write is conditional on the version of the object that was seen.
 #[derive(Clone, Debug)]
@@ -122,7 +125,7 @@ impl Next {
         (*edited != *node).then_some(Self::Do(Action::UpdateNode(edited)))
     }
 
-    /// The same, but woken by then at the latest.
+    /// The same, but decided again by then at the latest.
     pub fn requeue_by(self, also: Requeue) -> Self {
         match self {
             Self::Wait(reason, requeue) => Self::Wait(reason, requeue.or(also)),

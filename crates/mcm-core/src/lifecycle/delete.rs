@@ -1,6 +1,6 @@
 //! Deleting a Machine: drain, fence, then free.
 //!
-//! No step is stored. Each pass finds the first that is still needed, so any of them may be repeated.
+//! Each decision finds the first step that is still needed, so any of them may be repeated.
 
 use std::time::Duration;
 

@@ -33,7 +33,7 @@ fn announce(snapshot: &Snapshot, step: &str) -> Next {
         update::CANDIDATE => "The node is due for an in-place update",
         update::SELECTED => "The node is being drained for its update",
         update::DRAINED => "The node is drained",
-        update::READY => "The node's agent may update it now",
+        update::READY_FOR_UPDATE => "The node's agent may update it now",
         update::SUCCEEDED => "The node was updated",
         _ => "The node's update failed",
     };
@@ -68,7 +68,9 @@ pub(super) fn prepare(snapshot: &Snapshot) -> Option<Next> {
             evacuate::forget(snapshot).unwrap_or(Next::Become(Phase::InPlaceUpdating, Reason::Updating(None)))
         }
         // A Machine that was restored without its status is in the middle of its update.
-        update::READY | update::FAILED if is_selected => Next::Become(Phase::InPlaceUpdating, Reason::Updating(None)),
+        update::READY_FOR_UPDATE | update::FAILED if is_selected => {
+            Next::Become(Phase::InPlaceUpdating, Reason::Updating(None))
+        }
         _ => return None,
     })
 }
@@ -132,7 +134,7 @@ pub(super) fn await_result(snapshot: &Snapshot) -> Next {
             next => next,
         },
         (Some("failed"), _) => fail(),
-        (_, Some(update::DRAINED)) => announce(snapshot, update::READY),
+        (_, Some(update::DRAINED)) => announce(snapshot, update::READY_FOR_UPDATE),
         _ if snapshot.now >= deadline => snapshot.live_read(&[LiveRead::Node]).unwrap_or_else(fail),
         _ => Next::Wait(Reason::Updating(Some(deadline)), Requeue::at(deadline)),
     }

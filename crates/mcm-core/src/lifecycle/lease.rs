@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use mcm_api::ConditionStatus;
+use mcm_api::{ConditionStatus, keys::condition::READY};
 
-use crate::{model::update::READY, time::after, view::Node};
+use crate::{time::after, view::Node};
 
 /// How long a read of the Lease is good for.
 pub(crate) const READ_AGAIN_AFTER: Duration = Duration::from_secs(5);

@@ -78,7 +78,7 @@ pub enum VmStatus {
 /// What only this process knows of one Machine.
 #[derive(Clone, Debug, Default)]
 pub struct LocalState {
-    /// The last finding about the VM, and its time. A call that may change the VM clears it.
+    /// The provider's last answer about the VM, and its time. A call that may change the VM clears it.
     pub(super) vm: Option<(VmStatus, Timestamp)>,
     pub(super) in_flight: Option<(Call, Timestamp)>,
     /// When it was noticed that a create may have been sent and got no answer.

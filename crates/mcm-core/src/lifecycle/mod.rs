@@ -38,13 +38,12 @@ use crate::{
     view::Node,
 };
 
-pub use action::{Action, LiveRead};
+pub use action::{Action, CapacityChange, LiveRead};
 pub use create::opened;
 pub use lease::NodeLease;
 pub use local_state::{Call, LocalState, RetryKey, VmStatus};
 pub use snapshot::{Snapshot, Watch};
 pub use status::report_unreadable;
-pub use steps::node_sync::CapacityChange;
 
 /// Decides the next step.
 pub fn decide(snapshot: &Snapshot) -> Decision<Action> {

@@ -15,7 +15,7 @@ use crate::{
 pub(crate) enum Reason {
     Invalid(Invalid),
     Class(ClassProblem),
-    /// A cluster is out of sight since then.
+    /// A cluster is unreachable since then.
     Unreachable(Timestamp),
     Calling(Call, Timestamp),
     Backoff(RetryKey, Backoff),

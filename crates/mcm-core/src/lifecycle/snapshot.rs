@@ -62,11 +62,11 @@ pub struct Snapshot<'a> {
     pub drains_take_turns: bool,
     /// Why taint eviction fails on its Node, if it does.
     pub taint_error: Option<&'a str>,
-    /// When the clusters were in sight.
+    /// When the clusters could be reached.
     pub connectivity: &'a Connectivity,
     /// What was learnt so far.
     pub state: &'a LocalState,
-    /// What was read afresh in this pass.
+    /// What was read live in this reconcile.
     pub live_reads: &'a [LiveRead],
     /// The flags.
     pub settings: &'a Settings,
@@ -188,7 +188,7 @@ impl<'a> Snapshot<'a> {
         reads.iter().find(|read| !self.live_reads.contains(read)).map(|stale| Next::Do(Action::LiveRead(*stale)))
     }
 
-    /// Makes a provider call once `sources` are fresh, or says why it cannot be made now.
+    /// Makes a provider call once `reads` have been made, or says why it cannot be made now.
     pub(super) fn call(&self, call: Call, reads: &[LiveRead]) -> Next {
         let key = RetryKey::Provider(call);
         if let Some((call, since)) = self.state.in_flight {

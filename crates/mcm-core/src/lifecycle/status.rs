@@ -165,7 +165,7 @@ fn mirror_node(snapshot: &Snapshot, status: &mut MachineStatus) {
     }
 }
 
-/// Trouble that does not hold the Machine up, and must not go unnoticed.
+/// An error that does not hold the Machine up, and must not go unnoticed.
 fn aside(snapshot: &Snapshot, reason: Option<&Reason>) -> String {
     let invalid =
         validate::machine_spec(&snapshot.machine.spec).err().filter(|_| !matches!(reason, Some(Reason::Invalid(_))));

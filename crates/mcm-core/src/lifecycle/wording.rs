@@ -26,7 +26,6 @@ fn deletion_step(snapshot: &Snapshot, reason: &Reason) -> DeletionStep {
         Reason::Backoff(RetryKey::CleanUp, _) => DeletionStep::Node,
         Reason::Backoff(RetryKey::Provider(Call::Delete), _) | Reason::Calling(Call::Delete, _) => DeletionStep::Vm,
         // Upstream does not wait for a VM to be gone, so it must not be sent past this step early.
-        Reason::VmDenied(_) | Reason::DeleteMissed => DeletionStep::Vm,
         _ if snapshot.state.deleted.is_some() => DeletionStep::Vm,
         _ if snapshot.machine.node_name().is_some() => DeletionStep::Drain,
         _ => DeletionStep::Start,

@@ -1,8 +1,11 @@
 //! What a Node says about its Machine's health.
 
-use mcm_api::{ConditionStatus, Machine, Metadata, NodeCondition, keys::annotation::NOT_MANAGED};
+use mcm_api::{
+    ConditionStatus, Machine, Metadata, NodeCondition,
+    keys::{annotation::NOT_MANAGED, condition::READY},
+};
 
-use super::{ownership::NodeLink, update::READY};
+use super::ownership::NodeLink;
 use crate::{settings::Settings, view::Node};
 
 /// What is wrong with a Machine's Node.

@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use mcm_api::{
     Machine, MachineDeployment, MachineSet, Metadata, StrategyType,
-    keys::label::{POOL, SCALE_UP_DISABLED},
+    keys::{
+        annotation::DESIRED_REPLICAS,
+        label::{POOL, SCALE_UP_DISABLED},
+    },
 };
 
 use super::{
@@ -117,6 +120,11 @@ impl SetState<'_> {
         self.wanted == 0 && self.total() == 0
     }
 
+    /// The deployment's replicas when it was last given its size.
+    pub fn sized_for(&self) -> Option<usize> {
+        self.set.annotation(DESIRED_REPLICAS)?.parse().ok()
+    }
+
     /// How many Machines it has or is about to have, terminating ones included.
     pub fn footprint(&self) -> usize {
         self.total() + self.wanted.saturating_sub(self.live.len())
@@ -177,7 +185,7 @@ impl<'a> PoolState<'a> {
         let wanted = if set.is_deleting() { 0 } else { set.spec.replicas.try_into().unwrap_or(0) };
         let serving = live.iter().filter(|machine| self.is_serving(machine)).count();
         let mut checked = readable(&**set, self.errors).and_then(|()| validate_pool::set(set));
-        if set.controller().is_none() {
+        if self.deployment.is_none() {
             checked = checked.and_then(|()| keeps_machines(set, &live));
         }
         SetState { set, machines, wanted, live, serving, problem: checked.err() }

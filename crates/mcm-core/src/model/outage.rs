@@ -31,9 +31,10 @@ pub(crate) fn marked_since(machine: &Machine) -> Option<Timestamp> {
     mark(machine, OUTAGE_SINCE).filter(|_| is_affected(machine) || *machine.phase() == Phase::InPlaceUpdateFailed)
 }
 
-/// Whether an outage holds back the Machine's repair, by its own mark.
+/// Whether an outage holds back the repair of this Unknown Machine, by its own mark.
 pub fn holds(machine: &Machine, settings: &Settings, now: Timestamp) -> bool {
-    marked_since(machine).is_some_and(|since| now < after(since, settings.outage_hold))
+    *machine.phase() == Phase::Unknown
+        && marked_since(machine).is_some_and(|since| now < after(since, settings.outage_hold))
 }
 
 /// Whether the Machine has been in an outage since it was last healthy.

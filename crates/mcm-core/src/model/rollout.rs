@@ -17,9 +17,9 @@ pub fn same_template(one: &MachineTemplate, other: &MachineTemplate) -> bool {
 }
 
 /// `spec` with the timeouts, the node template and the class kind of `source`.
-pub(crate) fn with_settings(spec: &MachineSpec, read: &MachineSpec) -> MachineSpec {
-    let class = ClassReference { kind: read.class.kind.clone(), ..spec.class.clone() };
-    MachineSpec { class, provider_id: spec.provider_id.clone(), ..read.clone() }
+pub(crate) fn with_settings(spec: &MachineSpec, source: &MachineSpec) -> MachineSpec {
+    let class = ClassReference { kind: source.class.kind.clone(), ..spec.class.clone() };
+    MachineSpec { class, provider_id: spec.provider_id.clone(), ..source.clone() }
 }
 
 /// The reason of the Progressing condition of a rollout that has stalled.

@@ -8,7 +8,7 @@ use crate::view::Node;
 pub(crate) const CANDIDATE: &str = "CandidateForUpdate";
 pub(crate) const SELECTED: &str = "SelectedForUpdate";
 pub(crate) const DRAINED: &str = "DrainSuccessful";
-pub(crate) const READY: &str = "ReadyForUpdate";
+pub(crate) const READY_FOR_UPDATE: &str = "ReadyForUpdate";
 pub(crate) const SUCCEEDED: &str = "UpdateSuccessful";
 pub(crate) const FAILED: &str = "UpdateFailed";
 
@@ -28,5 +28,5 @@ pub fn draining_since(machine: &Machine, conditions: &[NodeCondition]) -> Option
 pub(crate) fn is_unfinished(conditions: &[NodeCondition]) -> bool {
     conditions
         .iter()
-        .any(|condition| condition.kind == IN_PLACE_UPDATE && [READY, FAILED].contains(&&*condition.reason))
+        .any(|condition| condition.kind == IN_PLACE_UPDATE && [READY_FOR_UPDATE, FAILED].contains(&&*condition.reason))
 }

@@ -9,7 +9,6 @@ use mcm_api::{
 };
 
 use super::{
-    scaling,
     snapshot::Snapshot,
     step::{Action, Edit, Operation, Stage, Step},
 };
@@ -26,6 +25,12 @@ fn requests<'a>(pool: &Snapshot<'a>) -> impl Iterator<Item = (&'a str, Timestamp
             None => Some((entry, scaled_at)),
         }
     })
+}
+
+/// By how much the replicas were lowered since the sets were last sized.
+fn pending_decrease(pool: &Snapshot) -> usize {
+    let before = pool.sets.iter().filter(|member| member.wanted > 0).filter_map(|member| member.sized_for()).max();
+    pool.synced_deployment().zip(before).map_or(0, |((_, bounds), before)| before.saturating_sub(bounds.replicas))
 }
 
 /// The Machines that are to go, each with the time at which it was asked for.
@@ -49,7 +54,7 @@ fn chosen<'a>(pool: &Snapshot<'a>) -> Vec<(&'a Arc<Machine>, Timestamp)> {
     // A named Machine that was going anyway may have been replaced. The replacement then goes, and no Machine that works.
     let staying = pool.live().filter(|machine| can_go(machine)).count();
     let surplus = pool.synced_deployment().map_or(0, |(_, bounds)| staying.saturating_sub(bounds.replicas));
-    let quota = scaling::pending_decrease(pool).min(surplus);
+    let quota = pending_decrease(pool).min(surplus);
     for (deleted_at, asked_at) in too_late.into_values() {
         let is_free =
             |machine: &Machine| can_go(machine) && chosen.iter().all(|(listed, _)| listed.id() != machine.id());

@@ -28,19 +28,12 @@ fn noted(set: &MachineSet, key: &str) -> Option<usize> {
 }
 
 fn is_stale(member: &SetState, bounds: Bounds) -> bool {
-    member.wanted > 0 && noted(member.set, DESIRED_REPLICAS) != Some(bounds.replicas)
+    member.wanted > 0 && member.sized_for() != Some(bounds.replicas)
 }
 
 /// Whether a set in use was sized for another number of replicas.
 pub(super) fn is_pending(pool: &Snapshot) -> bool {
     pool.synced_deployment().is_some_and(|(_, bounds)| pool.sets.iter().any(|member| is_stale(member, bounds)))
-}
-
-/// By how much the replicas were lowered since the sets were last sized.
-pub(super) fn pending_decrease(pool: &Snapshot) -> usize {
-    let before =
-        pool.sets.iter().filter(|member| member.wanted > 0).filter_map(|member| noted(member.set, DESIRED_REPLICAS));
-    pool.synced_deployment().zip(before.max()).map_or(0, |((_, bounds), before)| before.saturating_sub(bounds.replicas))
 }
 
 /// Gives a set its size, and notes which replicas that was for.

@@ -83,7 +83,11 @@ impl<'a> Snapshot<'a> {
     /// The limits on its disruptions. Only a rollout must keep Machines available.
     pub(super) fn policy(&self) -> Policy {
         let rollout = self.synced_deployment().filter(|_| self.is_rolling() && !self.uses(StrategyType::Recreate));
-        Policy { min_available: rollout.map_or(0, |(_, bounds)| bounds.fewest), ..Policy::new(self.settings) }
+        Policy {
+            min_available: rollout.map_or(0, |(_, bounds)| bounds.fewest),
+            marks_outages: false,
+            ..Policy::new(self.settings)
+        }
     }
 
     pub(super) fn may_try(&self, step: &Step) -> bool {

@@ -83,7 +83,7 @@ pub struct Attachment {
 #[serde(default, rename_all = "camelCase")]
 struct AttachmentSpec {
     node_name: String,
-    read: AttachmentSource,
+    source: AttachmentSource,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -113,7 +113,7 @@ impl Attachment {
 
     /// The name of the PersistentVolume. An inline volume has none.
     pub fn volume(&self) -> Option<&str> {
-        self.spec.read.persistent_volume_name.as_deref()
+        self.spec.source.persistent_volume_name.as_deref()
     }
 
     /// Whether the attach has succeeded.

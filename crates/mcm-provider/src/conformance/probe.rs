@@ -133,7 +133,8 @@ impl<'a> Probe<'a> {
     }
 
     pub async fn list(&self, class: &ClassRequest) -> Checked<BTreeMap<String, String>> {
-        self.in_time(self.provider.list_machines(class)).await.map_err(failed("ListMachines"))
+        let vms = self.in_time(self.provider.list_vms(class)).await.map_err(failed("ListMachines"))?;
+        Ok(vms.into_iter().map(|vm| (vm.provider_id, vm.machine_name)).collect())
     }
 
     pub async fn delete(&self, request: &MachineRequest) -> Checked {

@@ -31,10 +31,14 @@ fn leeway(deployment: &Object, field: &str) -> usize {
 
 fn created(world: &World, machine: &Object) -> Verdict {
     let (name, set) = (machine.name(), machine.owner());
-    let total = world.machines().count();
-    if world.machines().any(|other| other.owner() != set) {
-        let most =
-            world.cluster.lately(Kind::Deployment, MOMENT).map(|it| it.replicas() + leeway(it, "maxSurge")).max();
+    let total = world.machines_of(machine.pool()).count();
+    if world.machines_of(machine.pool()).any(|other| other.owner() != set) {
+        let most = world
+            .cluster
+            .lately(Kind::Deployment, MOMENT)
+            .filter(|it| it.name() == machine.pool())
+            .map(|it| it.replicas() + leeway(it, "maxSurge"))
+            .max();
         require(Some(total) <= most, Rule::Bounds, format_args!("{name} makes {total} Machines in a rollout"))?;
     }
     // Outside a rollout a set may act on its cache, and later takes back what that made too many.
@@ -49,8 +53,9 @@ fn deleted(world: &World, machine: &Object) -> Verdict {
     let (name, set) = (machine.name(), machine.owner());
     let is_leaving = |kind, name| world.cluster.get(kind, name).is_none_or(Object::is_deleting);
     let is_named = machine.annotation(MARKED_FOR_DELETION).is_some()
-        || world
-            .was(Kind::Deployment, "pool", |it| it.annotation(TRIGGER_DELETION).is_some_and(|all| all.contains(name)));
+        || world.was(Kind::Deployment, machine.pool(), |it| {
+            it.annotation(TRIGGER_DELETION).is_some_and(|all| all.contains(name))
+        });
     let is_cascade = !set.is_empty() && is_leaving(Kind::Set, set);
     require(
         !machine.is_unreadable() || is_cascade,
@@ -65,7 +70,11 @@ fn deleted(world: &World, machine: &Object) -> Verdict {
         let is_surplus = !is_named && world.was(Kind::Set, set, |it| members(world, set).count() >= it.replicas());
         return if is_surplus { Ok(()) } else { machines::spared_by_outage(world, machine, "is deleted") };
     }
-    let is_in_its_place = world.ledger.replaced_since.is_some_and(|since| machine.created_at() < Some(since));
+    let is_in_its_place = world
+        .ledger
+        .replaced_since
+        .as_ref()
+        .is_some_and(|(pool, since)| pool == machine.pool() && machine.created_at() < Some(*since));
     let is_excused = world.is_murky();
     require(!is_in_its_place || is_excused, Rule::FreshData, format_args!("{name} goes in place of a dying Machine"))?;
 
@@ -80,17 +89,20 @@ fn deleted(world: &World, machine: &Object) -> Verdict {
     let is_surplus = world.was(Kind::Set, set, |set| left >= set.replicas());
     require(is_surplus, Rule::FreshData, format_args!("{name} is deleted, and its set has no surplus"))?;
 
-    let Some(deployment) = world.cluster.get(Kind::Deployment, "pool") else { return Ok(()) };
+    let Some(deployment) = world.cluster.get(Kind::Deployment, machine.pool()) else { return Ok(()) };
     let class = |object: &Object, path| object.pointer(path).cloned();
     let set_class = world.cluster.get(Kind::Set, set).and_then(|set| class(set, "/spec/template"));
     let is_old =
         |it: &Object| set_class.as_ref().is_some_and(|template| template["spec"] != it["spec"]["template"]["spec"]);
     let advances =
-        !world.was(Kind::Deployment, "pool", |it| !is_old(it) || it["spec"]["strategy"]["type"] == "Recreate");
+        !world.was(Kind::Deployment, machine.pool(), |it| !is_old(it) || it["spec"]["strategy"]["type"] == "Recreate");
     let min_ready = secs(count(&deployment["spec"]["minReadySeconds"]) as u64);
-    let serves = |it: &Object| it.phase() == "Running" && it.phase_since() + min_ready <= world.now();
+    let serves = |it: &Object| {
+        it.pool() == machine.pool() && it.phase() == "Running" && it.phase_since() + min_ready <= world.now()
+    };
     let serving = lately(&serves);
-    let is_enough = world.was(Kind::Deployment, "pool", |it| serving + leeway(it, "maxUnavailable") >= it.replicas());
+    let is_enough =
+        world.was(Kind::Deployment, machine.pool(), |it| serving + leeway(it, "maxUnavailable") >= it.replicas());
     let is_within = !advances || !serves(machine) || is_enough;
     require(is_within, Rule::Bounds, format_args!("deleting {name} leaves {serving} Machines serving"))
 }

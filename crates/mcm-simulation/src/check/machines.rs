@@ -22,18 +22,19 @@ pub(super) fn remember(world: &mut World, request: &Request, change: &Change) {
     if request.verb == Verb::Delete {
         world.ledger.deleted.insert(change.new.name().into());
     }
-    let ill = live(world).filter(|machine| is_ill(world, machine) || machine.is_unreadable()).count();
-    let is_marked = live(world).any(|machine| machine.annotation(OUTAGE_SINCE).is_some());
+    let pool = change.new.pool();
+    let ill = live(world, pool).filter(|machine| is_ill(world, machine) || machine.is_unreadable()).count();
+    let is_marked = live(world, pool).any(|machine| machine.annotation(OUTAGE_SINCE).is_some());
     let now = world.now();
     match ill {
-        0 if !is_marked => world.ledger.outage_since = None,
-        3.. => drop(world.ledger.outage_since.get_or_insert(now)),
+        0 if !is_marked => drop(world.ledger.outage_since.remove(pool)),
+        3.. => drop(world.ledger.outage_since.entry(pool.into()).or_insert(now)),
         _ => {}
     }
 }
 
-fn live(world: &World) -> impl Iterator<Item = &Object> {
-    world.machines().filter(|machine| !machine.is_deleting())
+fn live<'a>(world: &'a World, pool: &'a str) -> impl Iterator<Item = &'a Object> {
+    world.machines_of(pool).filter(|machine| !machine.is_deleting())
 }
 
 fn is_restored(world: &World, machine: &Object) -> bool {
@@ -121,7 +122,7 @@ fn given_up(world: &World, machine: &Object) -> Verdict {
                 && it["status"]["lastOperation"]["type"] == "HealthCheck"
         })
     };
-    let others = world.cluster.all(Kind::Machine).filter(|other| other.name() != name);
+    let others = world.machines_of(machine.pool()).filter(|other| other.name() != name);
     let other = others.filter(is_in_repair).find(was_given_up).map(Object::name);
     require(other.is_none(), Rule::Outage, format_args!("{name} fails during the repair of {}", other.unwrap_or("")))?;
 
@@ -135,10 +136,10 @@ pub(super) fn spared_by_outage(world: &World, machine: &Object, what: &str) -> V
     let is_long_ill = |it: &&Object| {
         is_ill(world, it) && it.name() != name && it.phase_since().max(it.created_at().unwrap_or(now)) + MOMENT < now
     };
-    let affected = usize::from(is_ill(world, machine)) + live(world).filter(is_long_ill).count();
-    let all = world.cluster.lately(Kind::Machine, MOMENT).filter(|it| !it.is_deleting() && !it.is_copy());
+    let affected = usize::from(is_ill(world, machine)) + live(world, machine.pool()).filter(is_long_ill).count();
+    let all = world.cluster.lately(Kind::Machine, MOMENT).filter(|it| !it.is_deleting() && it.pool() == machine.pool());
     let all: BTreeSet<_> = all.map(Object::name).collect();
-    let is_held = world.ledger.outage_since.is_some_and(|began| now + SLACK < began + OUTAGE_HOLD);
+    let is_held = world.ledger.outage_since.get(machine.pool()).is_some_and(|began| now + SLACK < *began + OUTAGE_HOLD);
     let is_outage = affected >= 3 && affected * 2 > all.len() && is_held && world.running_vm(name).is_some();
     require(!is_outage, Rule::Outage, format_args!("{name} {what} while {affected} of {} are ill", all.len()))
 }

@@ -87,10 +87,10 @@ pub(crate) struct Ledger {
     pub cordons: BTreeSet<String>,
     /// The Machines, by UID, that were restored from a backup.
     pub restored: BTreeSet<String>,
-    /// If the last act named a Machine that had been replaced: when that one was deleted.
-    pub replaced_since: Option<Time>,
-    /// Since when the pool has had an outage, and not fully recovered.
-    outage_since: Option<Time>,
+    /// If the last act named a Machine that had been replaced: its pool, and when it was deleted.
+    pub replaced_since: Option<(String, Time)>,
+    /// By pool: since when it has had an outage, and not fully recovered.
+    outage_since: BTreeMap<String, Time>,
     /// The secret half of every bootstrap token.
     tokens: Vec<String>,
     /// The Machines that the controller deleted.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
+    act::POOLS,
     cluster::{Kind, Object, count},
     world::World,
 };
@@ -10,28 +11,12 @@ use crate::{
 /// The first way in which the world is not yet as its objects ask.
 pub(crate) fn unrest(world: &World) -> Option<String> {
     let cluster = &world.cluster;
-    let deployment = cluster.get(Kind::Deployment, "pool");
     let machines = cluster.list(Kind::Machine);
-    if let Some(machine) = machines.iter().find(|it| it.is_deleting() || it.phase() != "Running") {
+    if let Some(machine) = machines.iter().find(|it| it.is_deleting() || it.is_copy() || it.phase() != "Running") {
         return Some(format!("{} is {}: {}", machine.name(), machine.phase(), machine.description()));
     }
-    let wanted = deployment.map_or(0, Object::replicas);
-    let template = deployment.map(|it| &it["spec"]["template"]["spec"]);
-    let is_current = |machine: &&Object| {
-        cluster.get(Kind::Set, machine.owner()).map(|set| &set["spec"]["template"]["spec"]) == template
-    };
-    let current = machines.iter().filter(is_current).count();
-    if (machines.len(), current) != (wanted, wanted) {
-        return Some(format!("{wanted} Machines are wanted; there are {}, {current} of them current", machines.len()));
-    }
-    let figures = ["replicas", "updatedReplicas", "readyReplicas"];
-    if let Some(deployment) =
-        deployment.filter(|it| it.is_deleting() || figures.iter().any(|figure| count(&it["status"][figure]) != wanted))
-    {
-        return Some(format!("the deployment's status is {}", deployment["status"]));
-    }
-    if deployment.is_none() && cluster.all(Kind::Set).next().is_some() {
-        return Some("a set has outlived its deployment".into());
+    if let Some(unrest) = POOLS.into_iter().find_map(|pool| unrest_of(world, pool)) {
+        return Some(unrest);
     }
 
     let names: BTreeSet<_> = machines.iter().map(Object::name).collect();
@@ -50,4 +35,29 @@ pub(crate) fn unrest(world: &World) -> Option<String> {
         cluster.all(Kind::Node).find(is_closed).map(|node| format!("Node {} has {}", node.name(), node["spec"]));
     let token = cluster.all(Kind::Secret).find(|secret| secret.name().starts_with("bootstrap-token"));
     closed.or(token.map(|token| format!("{} is left", token.name())))
+}
+
+fn unrest_of(world: &World, pool: &str) -> Option<String> {
+    let cluster = &world.cluster;
+    let deployment = cluster.get(Kind::Deployment, pool);
+    let machines: Vec<_> = world.machines_of(pool).collect();
+    let wanted = deployment.map_or(0, Object::replicas);
+    let template = deployment.map(|it| &it["spec"]["template"]["spec"]);
+    let is_current = |machine: &&Object| {
+        cluster.get(Kind::Set, machine.owner()).map(|set| &set["spec"]["template"]["spec"]) == template
+    };
+    let current = machines.iter().copied().filter(is_current).count();
+    if (machines.len(), current) != (wanted, wanted) {
+        return Some(format!("{wanted} Machines are wanted; there are {}, {current} of them current", machines.len()));
+    }
+    let figures = ["replicas", "updatedReplicas", "readyReplicas"];
+    if let Some(deployment) =
+        deployment.filter(|it| it.is_deleting() || figures.iter().any(|figure| count(&it["status"][figure]) != wanted))
+    {
+        return Some(format!("the deployment's status is {}", deployment["status"]));
+    }
+    if deployment.is_none() && cluster.all(Kind::Set).any(|set| set.pool() == pool) {
+        return Some("a set has outlived its deployment".into());
+    }
+    None
 }

@@ -117,6 +117,11 @@ impl Object {
         self.name().starts_with("copy-")
     }
 
+    /// The name of the deployment that it is, or stems from. Its own name starts with that.
+    pub fn pool(&self) -> &str {
+        self.name().split('-').next().unwrap_or_default()
+    }
+
     /// The name of its first owner.
     pub fn owner(&self) -> &str {
         text(&self["metadata"]["ownerReferences"][0]["name"])

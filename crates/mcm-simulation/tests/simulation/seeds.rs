@@ -12,18 +12,6 @@ fn the_first_seeds_break_no_rule() {
 }
 
 #[test]
-fn seeds_that_found_a_bug_break_no_rule() {
-    let found = [
-        (998, "a rollout's taint outlived a crash and a rollback"),
-        (7389, "a Machine that became unreadable ended the hold of an outage"),
-        (2864, "a token was made after its Machine's deletion had removed it"),
-    ];
-    in_parallel(&found, |(seed, bug)| {
-        drop(assert_sound(&format!("seed {seed}, in which {bug},"), &Plan::random(*seed)))
-    });
-}
-
-#[test]
 fn a_seed_decides_everything() {
     for seed in 0..3 {
         let first = Plan::random(seed).replay();

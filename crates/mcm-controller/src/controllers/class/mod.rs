@@ -41,7 +41,7 @@ impl ClassController {
     }
 
     fn machine_changed(&self, change: &Change<Machine>) {
-        if change.is_unreadable {
+        if change.is_unreadable() {
             self.caches.classes.names().iter().for_each(|class| self.class_queue.enqueue(class));
         } else if change.touches(|machine| &machine.spec.class.name) {
             change.versions().for_each(|machine| self.class_queue.enqueue(&machine.spec.class.name));
@@ -50,7 +50,7 @@ impl ClassController {
 
     fn class_changed(&self, change: &Change<MachineClass>) {
         change.versions().flat_map(MachineClass::secrets).for_each(|secret| self.secret_queue.enqueue(&secret.name));
-        if change.is_unreadable {
+        if change.is_unreadable() {
             self.caches.secrets.names().iter().for_each(|secret| self.secret_queue.enqueue(secret));
         }
     }

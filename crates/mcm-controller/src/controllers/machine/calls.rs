@@ -11,7 +11,7 @@ use mcm_core::{
 use mcm_provider::{ErrorCode, MachineRequest, Secret};
 use tracing::{Instrument, info};
 
-use super::{Basis, MachineController, metrics::Milestone, token};
+use super::{Basis, MachineController, milestones::Milestone, token};
 use crate::{provider::to_operation_error, runtime::Policy};
 
 pub(super) fn start(controller: &Arc<MachineController>, call: Call, mut basis: Basis) {

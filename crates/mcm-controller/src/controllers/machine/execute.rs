@@ -12,7 +12,7 @@ use mcm_core::{
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
-use super::{Basis, Reconcile, calls, metrics::Milestone, pods, token};
+use super::{Basis, Reconcile, calls, milestones::Milestone, pods, token};
 use crate::cluster::{Api, Error, Result};
 
 impl Reconcile<'_> {

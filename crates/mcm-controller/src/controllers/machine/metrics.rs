@@ -6,36 +6,11 @@ use jiff::Timestamp;
 use mcm_api::{Machine, Metadata, Phase, keys::label::POOL};
 use mcm_core::{model::outage, time::between};
 
-use super::{Basis, MachineController};
+use super::{Basis, MachineController, milestones::Milestone};
 use crate::{
     cluster::index,
     telemetry::{Collect, Labels, Output, condition_rows, labels, object_info, object_labels},
 };
-
-/// A point in a Machine's life that takes time to reach.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Milestone {
-    Create,
-    Initialize,
-    Join,
-    Drain,
-    Delete,
-}
-
-impl Milestone {
-    const ALL: [Self; 5] = [Self::Create, Self::Initialize, Self::Join, Self::Drain, Self::Delete];
-
-    fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-}
-
-/// Figures by pool, which go with it. The first label is the pool's name.
-#[derive(Default)]
-pub(super) struct ByPool {
-    last_durations: BTreeMap<(Milestone, Labels), f64>,
-    failed_joins: BTreeMap<Labels, u64>,
-}
 
 impl Collect for MachineController {
     fn collect(&self, out: &mut Output) -> fmt::Result {

@@ -3,6 +3,7 @@
 mod calls;
 mod execute;
 mod metrics;
+mod milestones;
 mod pods;
 mod token;
 mod watches;
@@ -70,7 +71,7 @@ pub(crate) struct State {
     tracked: Mutex<BTreeMap<String, Box<Tracked>>>,
     /// The Machines whose fate depends on their pool.
     waiting_on_pool: Mutex<BTreeSet<String>>,
-    by_pool: Mutex<metrics::ByPool>,
+    by_pool: Mutex<milestones::ByPool>,
     /// Held from the fresh read of a pool until a Machine of it has been given up.
     repair: tokio::sync::Mutex<()>,
 }
@@ -85,7 +86,7 @@ struct Basis {
     token_expiry: jiff::Timestamp,
 }
 
-/// One reconcile over one Machine.
+/// One reconcile of one Machine.
 struct Reconcile<'a> {
     controller: &'a Arc<MachineController>,
     live_reads: Vec<LiveRead>,

@@ -51,7 +51,9 @@ impl MachineController {
 
     /// A repair may be waiting for a set to be whole.
     fn enqueue_waiting_on_owner(&self, has_changed: bool) {
-        self.enqueue_waiting(|machine| has_changed && machine.controller().is_some());
+        if has_changed {
+            self.enqueue_waiting(|machine| machine.controller().is_some());
+        }
     }
 
     fn machine_changed(&self, change: &Change<Machine>) {

@@ -56,7 +56,7 @@ impl NodeFinalizerController {
         })
     }
 
-    fn decide(&self, node: &Node) -> Decision<Node> {
+    fn decide(&self, node: &Observed<Node>) -> Decision<Node> {
         let machines: Vec<_> =
             self.caches.machines.with((index::NODE, node.name())).iter().map(Observed::or_empty).collect();
         let same_vm = |one: &str, other: &str| self.cloud.same_vm(one, other);
@@ -64,7 +64,7 @@ impl NodeFinalizerController {
     }
 
     async fn release(&self, name: &str) -> Result<Option<Duration>> {
-        let Some(node) = self.caches.nodes.get(name).map(|node| node.or_empty()) else { return Ok(None) };
+        let Some(node) = self.caches.nodes.get(name) else { return Ok(None) };
         if let Err(requeue) = self.decide(&node).into_action() {
             return Ok(self.runtime.until(requeue));
         }
@@ -72,7 +72,7 @@ impl NodeFinalizerController {
         let selector = if is_label_value(name) { format!("{}={name}", label::NODE) } else { String::new() };
         self.caches.machines.read_live(&selector, |_| false).await?;
         let Ok((released, _)) = self.decide(&node).into_action() else { return Ok(None) };
-        match self.caches.nodes.update(&node, &released).await {
+        match self.caches.nodes.update(&node.or_empty(), &released).await {
             Ok(()) => info!(node = name, "finalizer removed, because no Machine has the Node"),
             Err(error) if error.is_outdated() => {}
             Err(error) => return Err(error),

@@ -66,7 +66,7 @@ pub(crate) struct PoolController {
     pub busy: Mutex<BTreeSet<String>>,
 }
 
-/// One reconcile over one pool.
+/// One reconcile of one pool.
 struct Reconcile<'a> {
     controller: &'a PoolController,
     key: &'a str,
@@ -174,7 +174,8 @@ impl Reconcile<'_> {
         other_sets.retain(|set| pool.members.iter().all(|member| member.set.id() != set.id()));
         let other_sets: Vec<_> = other_sets.iter().map(|set| pool.errors.note(set)).collect();
         let unowned: Vec<_> = caches.machines.with((index::OWNER, "")).iter().map(|it| pool.errors.note(it)).collect();
-        let sees_nodes = config.settings.has_target && !self.controller.connectivity.is_lost();
+        let sees_nodes =
+            pool.deployment.is_some() && config.settings.has_target && !self.controller.connectivity.is_lost();
         let nodes = sees_nodes.then(|| self.controller.nodes_of(pool));
         let by_default = || pool.deployment.as_deref().is_none_or(pool::honors_min_ready_by_default);
         let honors_min_ready = config.honors_min_ready.unwrap_or_else(by_default);

@@ -94,7 +94,7 @@ impl PoolController {
 
     fn node_changed(&self, change: &Change<Node>) {
         let has_new_marks = change.touches(|node| (&node.metadata.labels, &node.metadata.annotations));
-        if self.config.controllers.machine_deployment && has_new_marks {
+        if self.config.controllers.machine_deployment && (has_new_marks || change.touches_readability()) {
             self.caches
                 .machines
                 .with((index::NODE, change.name()))

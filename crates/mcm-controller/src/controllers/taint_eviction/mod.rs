@@ -147,31 +147,35 @@ impl TaintEvictionController {
         let informer = self.pod_watches.pods(name);
         self.with_state(name, |tainted| tainted.pods = Some(Arc::clone(&informer)));
         informer.hurry();
+        if informer.health().failure.is_some() {
+            self.queue.count_failure();
+        }
         let mut is_live = false;
         for _ in 0..MOST_STEPS {
-            let (node, health, now) = (self.caches.nodes.parsed(name)?, informer.health(), self.runtime.now());
+            let (node, health, now) = (
+                self.caches.nodes.parsed(name).filter(|node| self.is_covered(node))?,
+                informer.health(),
+                self.runtime.now(),
+            );
             let pods = if health.is_synced && health.failure.is_none() { informer.store.all() } else { Vec::new() };
             let decision =
                 self.with_state(name, |tainted| taints::decide(&node, &pods, is_live, &tainted.retries, now));
             is_live = false;
             match decision.into_action() {
-                Ok((Action::Stamp(stamped), _)) => self.note(name, RetryKey::Stamp, self.stamp(&node, &stamped).await),
+                Ok((Action::Stamp(stamped), _)) => {
+                    self.note(name, [(RetryKey::Stamp, self.stamp(&node, &stamped).await)])
+                }
                 Ok((Action::LiveRead, _)) => {
                     let read = futures::try_join!(self.caches.nodes.refresh(&node), informer.store.relist());
                     is_live = read.is_ok();
-                    self.note(
-                        name,
-                        RetryKey::LiveRead,
-                        read.map(drop).map_err(|error| failed("read the node and its pods", &error)),
-                    );
+                    let read = read.map(drop).map_err(|error| failed("read the node and its pods", &error));
+                    self.note(name, [(RetryKey::LiveRead, read)]);
                 }
                 Ok((Action::Delete(due), _)) => {
                     let deletions =
                         stream::iter(0..due.len()).map(|index| self.delete(name, &informer.store, &due[index]));
                     let results: Vec<_> = deletions.buffered(8).collect().await;
-                    due.iter()
-                        .zip(results)
-                        .for_each(|(pod, result)| self.note(name, RetryKey::Pod(pod.id().into()), result));
+                    self.note(name, due.iter().map(|pod| RetryKey::Pod(pod.id().into())).zip(results));
                 }
                 Ok(_) => return None,
                 Err(requeue) => {
@@ -184,14 +188,21 @@ impl TaintEvictionController {
         Some(SOON)
     }
 
-    fn note(&self, node: &str, key: RetryKey, result: Result<(), String>) {
-        let Err(error) = result else { return self.with_state(node, |tainted| tainted.retries.succeed(&key)) };
-        warn!(node, error, "taint eviction failed; retrying");
-        self.queue.count_failure();
-        let delay = |failures| self.runtime.delay(Policy::WATCH, failures);
-        self.with_state(node, |tainted| {
-            tainted.retries.fail(key, OperationError::passing(error), self.runtime.now(), delay)
-        });
+    /// What fails together is retried together, after one live read, and counts as one failure.
+    fn note(&self, node: &str, results: impl IntoIterator<Item = (RetryKey, Result<(), String>)>) {
+        let (now, mut delay) = (self.runtime.now(), None);
+        for (key, result) in results {
+            let Err(error) = result else {
+                self.with_state(node, |tainted| tainted.retries.succeed(&key));
+                continue;
+            };
+            if delay.is_none() {
+                warn!(node, error, "taint eviction failed; retrying");
+                self.queue.count_failure();
+            }
+            let delay = |failures| *delay.get_or_insert_with(|| self.runtime.delay(Policy::WATCH, failures));
+            self.with_state(node, |tainted| tainted.retries.fail(key, OperationError::passing(error), now, delay));
+        }
     }
 
     async fn stamp(&self, node: &Node, stamped: &Node) -> Result<(), String> {

@@ -16,7 +16,10 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     kit::quantity::same_quantity,
-    lifecycle::{action::Action, snapshot::Snapshot},
+    lifecycle::{
+        action::{Action, CapacityChange},
+        snapshot::Snapshot,
+    },
     model::{
         managed_keys,
         validate::{self, is_label_value},
@@ -25,8 +28,6 @@ use crate::{
     view::Node,
 };
 
-/// New values for entries of a Node's capacity. `None` removes one.
-pub type CapacityChange = BTreeMap<String, Option<Quantity>>;
 type Capacity = BTreeMap<String, Quantity>;
 
 /// The next write that the Node needs.

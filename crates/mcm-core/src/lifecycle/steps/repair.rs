@@ -16,7 +16,7 @@ use crate::{
     model::{
         creation::is_restored,
         health::{self, UnhealthyReason},
-        outage::{self},
+        outage,
     },
     time::after,
     view::Node,

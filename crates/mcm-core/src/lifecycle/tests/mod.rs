@@ -20,7 +20,7 @@ use crate::{
     class::Usability,
     drain::{Answer, Workload},
     fixtures::{at, condition, machine, node, secs, with},
-    kit::{Connectivity, ErrorKind, Observed, OperationError},
+    kit::{Connectivity, ErrorKind, Observed, OperationError, ParseErrors},
     model::{
         membership::{PoolObjects, PoolState},
         ownership::{Index, Links, Vm, vm_key},
@@ -39,6 +39,7 @@ struct Rig {
     node: Option<Node>,
     is_node_unreadable: bool,
     siblings: Vec<Machine>,
+    errors: ParseErrors,
     workload: Workload,
     drains_take_turns: bool,
     connectivity: Connectivity,
@@ -99,6 +100,7 @@ impl Rig {
             node: None,
             is_node_unreadable: false,
             siblings: Vec::new(),
+            errors: ParseErrors::default(),
             workload: Workload::default(),
             drains_take_turns: false,
             connectivity,
@@ -168,7 +170,7 @@ impl Rig {
         let (mut steps, mut live_reads) = (Vec::new(), Vec::new());
         while steps.len() < 40 {
             let unowned = self.siblings.iter().chain([&self.machine]).cloned().map(Arc::new).collect();
-            let objects = PoolObjects { unowned, ..PoolObjects::default() };
+            let objects = PoolObjects { unowned, errors: self.errors.clone(), ..PoolObjects::default() };
             let pool = PoolState::new(&objects, &self.settings, at(now));
             let links = Links::resolve(&self.machine, self.state.vm(), self, &mcm_api::same_vm);
             let Self { machine, class, state, connectivity, settings, .. } = &*self;

@@ -53,8 +53,9 @@ fn a_hold_that_ran_out_does_not_begin_again() {
 fn a_sibling_that_cannot_be_read_counts_toward_an_outage() {
     let mut marked_long_ago = sibling("b", "Unknown");
     marked_long_ago.set_annotation(annotation::OUTAGE_SINCE, Some(&at(-9000).to_string()));
-    let unreadable = crate::unreadable::stand_in(marked_long_ago.metadata, "bad");
-    let mut rig = Rig { siblings: vec![sibling("a", "Unknown"), unreadable], ..Rig::sick() };
+    let mut rig = Rig::sick();
+    let unreadable = rig.errors.note(&Observed::unreadable(marked_long_ago.metadata, "bad"));
+    rig.siblings = vec![sibling("a", "Unknown"), Machine::clone(&unreadable)];
     assert_eq!(rig.first("[Failed]", 100), Some(3700));
 }
 

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     fixtures::{at, node, parse, secs, with},
+    kit::{Observed, ParseErrors},
     model::membership::{Member, PoolObjects, PoolState},
     settings::Settings,
     view::Node,
@@ -24,6 +25,7 @@ struct World {
     sets: Vec<Arc<MachineSet>>,
     machines: Vec<Arc<Machine>>,
     nodes: Vec<Arc<Node>>,
+    errors: ParseErrors,
     state: LocalState,
     settings: Settings,
     now: i64,
@@ -129,7 +131,12 @@ impl World {
     fn step(&mut self) -> Option<Action> {
         let (members, other_sets) = self.members();
         let unowned: Vec<_> = self.machines.iter().filter(|machine| machine.controller().is_none()).cloned().collect();
-        let objects = PoolObjects { deployment: self.deployment.clone(), members, ..PoolObjects::default() };
+        let objects = PoolObjects {
+            deployment: self.deployment.clone(),
+            members,
+            unowned: Vec::new(),
+            errors: self.errors.clone(),
+        };
         let (pool, done) = (PoolState::new(&objects, &self.settings, at(self.now)), BTreeSet::new());
         let nodes = self.nodes.iter().map(|node| (node.name(), Arc::clone(node))).collect();
         let snapshot = Snapshot {

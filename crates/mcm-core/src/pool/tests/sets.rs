@@ -71,7 +71,7 @@ fn deletion_cascades_unless_it_orphans() {
 #[test]
 fn an_unreadable_machine_counts_and_is_never_deleted() {
     let mut world = World::with_set(2);
-    world.machines[0] = Arc::new(crate::unreadable::stand_in(world.machines[0].metadata.clone(), "bad"));
+    world.machines[0] = world.errors.note(&Observed::unreadable(world.machines[0].metadata.clone(), "bad"));
     world.run();
     world.edit_set(0, json!({ "spec": { "replicas": 0 } }));
     world.run();

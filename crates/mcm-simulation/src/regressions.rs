@@ -1,0 +1,53 @@
+//! Bugs that random runs have found, each as a script. A seed stops reaching its bug when any timing changes.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::{
+    Crash, Plan,
+    act::{Act, Deed},
+    flows::pool,
+    in_parallel,
+    plan::rolling,
+    time::secs,
+};
+
+fn assert_sound(plans: impl IntoIterator<Item = Plan>) {
+    in_parallel(&Vec::from_iter(plans), |plan| assert_eq!(plan.run().violation, None, "{plan:?}"));
+}
+
+#[test]
+fn a_rollouts_taint_does_not_outlive_a_crash_and_a_rollback() {
+    let plan = Plan { downtime: secs(30), ..pool(2, &[(Act::Roll("v2"), 10), (Act::Roll("v1"), 0)]) };
+    assert_sound((0..10).map(|step| plan.clone().crashing(Crash::After(step))));
+}
+
+#[test]
+fn a_machine_that_becomes_unreadable_does_not_end_the_hold_of_an_outage() {
+    assert_sound([pool(
+        4,
+        &[(Act::Outage(secs(900)), 90), (Act::To(0, Deed::Damage), 0), (Act::To(1, Deed::Damage), 600)],
+    )]);
+}
+
+#[test]
+fn no_token_is_made_after_its_machines_deletion_has_removed_it() {
+    assert_sound((0..40).map(|seed| {
+        let mut plan = Plan { seed, ..pool(0, &[(Act::Scale(1), 0), (Act::To(0, Deed::Delete), 0)]) };
+        plan.acts[0].1 = Duration::from_millis(1000 + 100 * seed);
+        plan.weather.api_latency = Duration::from_millis(700);
+        plan
+    }));
+}
+
+#[test]
+fn a_healthy_pool_with_the_same_name_label_does_not_end_the_outage_of_another() {
+    let cut_off = [0, 1, 2].map(|place| (Act::To(place, Deed::Partition(secs(400))), 0));
+    let second_pool = Some(json!({ "replicas": 4, "strategy": rolling(1, 0) }));
+    assert_sound([true, false].map(|has_name_label| Plan {
+        second_pool: second_pool.clone(),
+        has_name_label,
+        ..pool(3, &cut_off)
+    }));
+}
