@@ -37,11 +37,11 @@ pub type Memory = lifecycle::LocalState;
 pub type Trouble = crate::kit::OperationError;
 
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Setback {
     pub trouble: Trouble,
     pub since: Timestamp,
     pub retry_at: Timestamp,
-    _private: (),
 }
 
 #[derive(Clone, Debug, Default)]

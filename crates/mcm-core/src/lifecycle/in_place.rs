@@ -90,7 +90,7 @@ fn drain(snapshot: &Snapshot, node: &Node) -> Next {
     }
     let selected_at = node.condition(IN_PLACE_UPDATE).and_then(|condition| condition.last_transition_time.as_ref());
     let ended = evacuate::keeping_vm(snapshot, node, selected_at.map_or(snapshot.now, |time| time.0));
-    ended.err().unwrap_or_else(|| announce(snapshot, update::DRAINED))
+    ended.break_value().unwrap_or_else(|| announce(snapshot, update::DRAINED))
 }
 
 fn uncordon(node: &Node) -> Option<Next> {

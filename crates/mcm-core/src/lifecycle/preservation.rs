@@ -1,5 +1,7 @@
 //! Keeping a Machine and its VM for inspection: starting and ending that, and emptying the Node of one that failed.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use jiff::Timestamp;
 use mcm_api::{
     ConditionStatus, Metadata, OperationType, Phase,
@@ -154,15 +156,15 @@ pub(super) fn failed(snapshot: &Snapshot) -> Next {
         return kept(None, Requeue::NEVER);
     };
     match evacuate::keeping_vm(snapshot, node, snapshot.machine.phase_since()) {
-        Ok(true) => {
+        Continue(true) => {
             announce(snapshot, node, expiry, &Phrase::DRAINED.to_string()).unwrap_or(kept(None, Requeue::NEVER))
         }
-        Ok(false) => announce(snapshot, node, expiry, NOT_DRAINED).unwrap_or(kept(None, Requeue::NEVER)),
-        Err(Next::Wait(holder, requeue)) => {
+        Continue(false) => announce(snapshot, node, expiry, NOT_DRAINED).unwrap_or(kept(None, Requeue::NEVER)),
+        Break(Next::Wait(holder, requeue)) => {
             let is_stuck = holder.blockers().iter().any(|blocker| !blocker.cause.waiting_helps());
             announce(snapshot, node, expiry, if is_stuck { NOT_DRAINED } else { "" })
                 .unwrap_or(kept(Some(holder), requeue))
         }
-        Err(next) => next,
+        Break(next) => next,
     }
 }

@@ -1,6 +1,9 @@
 //! Runs the drain for a Machine. Deletion, in-place updates and preservation all go through here.
 
-use std::time::Duration;
+use std::{
+    ops::ControlFlow::{self, Break, Continue},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use mcm_api::{
@@ -71,23 +74,25 @@ fn settles_at(snapshot: &Snapshot, blockers: &[Blocker]) -> Option<Timestamp> {
 
 /// Drains a Node whose VM stays. Nothing fences its pods, so none is ever force-deleted.
 ///
-/// `Ok` tells whether the Node is empty now. `Err` is what to do or say until the drain has ended.
-pub(crate) fn keeping_vm(snapshot: &Snapshot, node: &Node, start: Timestamp) -> Result<bool, Next> {
+/// `Continue` tells whether the Node is empty now. `Break` is what to do or say until the drain has ended.
+pub(crate) fn keeping_vm(snapshot: &Snapshot, node: &Node, start: Timestamp) -> ControlFlow<Next, bool> {
     let deadline = drain::deadline(snapshot.machine, start, &Record::of(snapshot.machine), snapshot.settings);
     let dead_at = drain::dead_at(node);
     let is_forced =
         is_true(snapshot.machine.label(FORCE_DRAIN)) || dead_at.is_some_and(|dead_at| snapshot.now >= dead_at);
     let overridden = Override::of(is_forced, deadline, snapshot.now);
     let next = match step(snapshot, node.name(), overridden) {
-        Evacuation::Done { is_empty: false } => return Ok(false),
-        Evacuation::Done { is_empty: true } => return snapshot.live_read(&[LiveRead::Pods]).map_or(Ok(true), Err),
+        Evacuation::Done { is_empty: false } => return Continue(false),
+        Evacuation::Done { is_empty: true } => {
+            return snapshot.live_read(&[LiveRead::Pods]).map_or(Continue(true), Break);
+        }
         Evacuation::Next(next) => next,
         Evacuation::Unwatchable(error) => Next::Wait(Reason::Unwatchable(DeletionStep::Drain, error), Requeue::NEVER),
         Evacuation::Held(blockers, requeue) => {
             Next::Wait(Reason::Draining { blockers, start, deadline, overridden }, requeue)
         }
     };
-    Err(next.requeue_by(Requeue::earliest(dead_at.into_iter().chain([deadline]), snapshot.now)))
+    Break(next.requeue_by(Requeue::earliest(dead_at.into_iter().chain([deadline]), snapshot.now)))
 }
 
 /// Removes the record of a drain that has ended, so that the next starts afresh.
