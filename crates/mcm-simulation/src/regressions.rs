@@ -1,7 +1,5 @@
 //! Bugs that random runs have found, each as a script. A seed stops reaching its bug when any timing changes.
 
-use std::time::Duration;
-
 use serde_json::json;
 
 use crate::{
@@ -33,10 +31,11 @@ fn a_machine_that_becomes_unreadable_does_not_end_the_hold_of_an_outage() {
 
 #[test]
 fn no_token_is_made_after_its_machines_deletion_has_removed_it() {
-    assert_sound((0..40).map(|seed| {
-        let mut plan = Plan { seed, ..pool(0, &[(Act::Scale(1), 0), (Act::To(0, Deed::Delete), 0)]) };
-        plan.acts[0].1 = Duration::from_millis(1000 + 100 * seed);
-        plan.weather.api_latency = Duration::from_millis(700);
+    // With a server this slow, the deletion's requests overtake the token's in about one run of twenty.
+    assert_sound((0..100).map(|seed| {
+        let acts = [(Act::Scale(1), 32 + 2 * (seed % 40)), (Act::To(0, Deed::Delete), 60)];
+        let mut plan = Plan { seed, web_pods: 0, ..pool(0, &acts) };
+        plan.weather.api_latency = secs(8);
         plan
     }));
 }
