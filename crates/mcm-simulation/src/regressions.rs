@@ -31,13 +31,9 @@ fn a_machine_that_becomes_unreadable_does_not_end_the_hold_of_an_outage() {
 
 #[test]
 fn no_token_is_made_after_its_machines_deletion_has_removed_it() {
-    // With a server this slow, the deletion's requests overtake the token's in about one run of twenty.
-    assert_sound((0..100).map(|seed| {
-        let acts = [(Act::Scale(1), 32 + 2 * (seed % 40)), (Act::To(0, Deed::Delete), 60)];
-        let mut plan = Plan { seed, web_pods: 0, ..pool(0, &acts) };
-        plan.weather.api_latency = secs(8);
-        plan
-    }));
+    let mut plan = pool(0, &[(Act::Scale(1), 2), (Act::To(0, Deed::Delete), 60)]);
+    plan.weather.secret_delay = secs(10);
+    assert_sound([plan]);
 }
 
 #[test]

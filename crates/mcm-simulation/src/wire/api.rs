@@ -45,6 +45,10 @@ impl Wire {
 
     async fn exchange(&self, side: Side, request: Request) -> io::Result<(u16, Chunks)> {
         self.travel(|weather| weather.api_latency).await;
+        let delay = self.world.lock().conditions.weather.secret_delay;
+        if (request.verb, request.kind) == (Verb::Create, Kind::Secret) && !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
         if self.world.lock().is_away(side) {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }

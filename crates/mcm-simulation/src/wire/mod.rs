@@ -29,6 +29,8 @@ pub(crate) struct Weather {
     pub crash: f64,
     pub mishap: f64,
     pub api_latency: Duration,
+    /// How much longer the create of a Secret takes to arrive.
+    pub secret_delay: Duration,
     pub cloud_latency: Duration,
     /// How long a new VM may be missing from look-ups and lists.
     pub cloud_lag: Duration,
