@@ -46,3 +46,11 @@ fn a_healthy_pool_with_the_same_name_label_does_not_end_the_outage_of_another() 
         ..pool(3, &cut_off)
     }));
 }
+
+#[test]
+fn a_batch_of_creates_ends_with_one_that_got_no_answer() {
+    let mut plan = pool(5, &[(Act::Roll("v2"), 4), (Act::Scale(1), 60)]);
+    plan.pool["strategy"] = rolling(2, 0);
+    plan.weather.hangs_a_create = true;
+    assert_sound([plan]);
+}

@@ -41,7 +41,11 @@ impl Drainer<'_> {
     /// Whether it cannot help to wait for the pod.
     pub fn is_given_up(&self, pod: &Pod) -> bool {
         if pod.is_finished {
-            return pod.is_deleting() || self.attempts.is_answered(pod, Verb::Evict);
+            return match pod.is_deleting() {
+                // One that has only just stopped is still with its kubelet, which has yet to unmount its volumes.
+                true => pod.is_released() || self.now >= Self::stuck_at(pod),
+                false => self.attempts.is_answered(pod, Verb::Evict),
+            };
         }
         if pod.is_deleting() {
             return self.now >= Self::stuck_at(pod) && self.is_node_unhealthy();

@@ -307,6 +307,16 @@ fn a_disk_that_no_successor_will_use_is_awaited_off_the_node_only() {
 }
 
 #[test]
+fn a_pod_that_has_just_stopped_is_left_to_its_kubelet_for_a_while() {
+    let mut stopped = stopping(0);
+    stopped["status"] = json!({ "phase": "Succeeded" });
+    let mut rig = Rig::new([pod("a", stopped.clone())]);
+    assert_eq!([rig.step(1) == "Done", rig.step(100) == "Done"], [false, true]);
+    stopped["metadata"]["deletionGracePeriodSeconds"] = json!(0);
+    assert_eq!(Rig::new([pod("a", stopped)]).step(1), "Done");
+}
+
+#[test]
 fn pods_get_their_time_to_stop_however_late_they_are_asked() {
     let mut rig = Rig { overridden: Some(Override::Deadline), ..Rig::new([pod("a", json!({}))]) };
     rig.record.overridden_at = Some(at(0));

@@ -133,7 +133,9 @@ fn selections(pool: &Snapshot, current: &SetState, bounds: Bounds) -> Vec<Edit<N
     let (selected, waiting): (Vec<_>, Vec<_>) =
         old_machines(pool).partition(|(_, node)| node.label(UPDATE_SELECTED).is_some());
     // The old Machines that surge ones have replaced are deleted in the end, so they are not updated.
-    let places = bounds.replicas.saturating_sub(current.wanted + selected.len());
+    // A new Machine for which the surge has no room replaces none.
+    let room = bounds.most.saturating_sub(pool.old().map(|old| old.live.len()).sum()).max(current.live.len());
+    let places = bounds.replicas.saturating_sub(current.wanted.min(room) + selected.len());
     let is_ready =
         |machine: &Machine, node: &Node| *machine.phase() == Phase::Running && node.label(UPDATE_CANDIDATE).is_some();
     let ready: Vec<_> = waiting.iter().filter(|(machine, node)| is_ready(machine, node)).collect();

@@ -103,6 +103,9 @@ fn deleted(world: &World, machine: &Object) -> Verdict {
     let serving = lately(&serves);
     let is_enough =
         world.was(Kind::Deployment, machine.pool(), |it| serving + leeway(it, "maxUnavailable") >= it.replicas());
-    let is_within = !advances || !serves(machine) || is_enough;
+    // The start of a phase is stored in whole seconds, so within one second nobody can tell.
+    let surely_serves =
+        serves(machine) && (min_ready.is_zero() || machine.phase_since() + min_ready + secs(1) <= world.now());
+    let is_within = !advances || !surely_serves || is_enough;
     require(is_within, Rule::Bounds, format_args!("deleting {name} leaves {serving} Machines serving"))
 }

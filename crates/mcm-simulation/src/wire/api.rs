@@ -52,7 +52,9 @@ impl Wire {
         if self.world.lock().is_away(side) {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
-        let mishap = self.world.lock().draw_mishap();
+        let hangs = (request.verb, request.kind) == (Verb::Create, Kind::Machine)
+            && std::mem::take(&mut self.world.lock().conditions.weather.hangs_a_create);
+        let mishap = if hangs { Some(Mishap::Hung) } else { self.world.lock().draw_mishap() };
         let (code, body) = match (mishap, request.verb) {
             (Some(Mishap::Throttled), _) => (429, "Too many requests".into()),
             (Some(Mishap::Refused), Verb::Patch) => failure(409, "Conflict", "the object has been modified"),

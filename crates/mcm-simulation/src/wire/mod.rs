@@ -31,6 +31,8 @@ pub(crate) struct Weather {
     pub api_latency: Duration,
     /// How much longer the create of a Secret takes to arrive.
     pub secret_delay: Duration,
+    /// Whether the next create of a Machine gets no answer.
+    pub hangs_a_create: bool,
     pub cloud_latency: Duration,
     /// How long a new VM may be missing from look-ups and lists.
     pub cloud_lag: Duration,

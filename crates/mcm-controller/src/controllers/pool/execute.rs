@@ -113,6 +113,11 @@ impl Reconcile<'_> {
                         }
                         result = Err(error);
                     }
+                    // The wait for its answer was long enough for the plan to be out of date.
+                    Err(error) if error.code().is_none() => {
+                        made.push(name);
+                        result = Err(error);
+                    }
                     _ => made.push(name),
                 }
             }

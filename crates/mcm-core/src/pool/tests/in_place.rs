@@ -35,6 +35,15 @@ fn auto_updates_one_node_after_another_and_keeps_every_machine() {
 }
 
 #[test]
+fn a_new_set_that_has_no_room_for_its_size_does_not_stall_the_updates() {
+    let mut world = updating("Auto", 0);
+    world.edit_node(0, json!({ "metadata": { "labels": { UPDATE_SELECTED: null } } }));
+    world.edit_set(1, json!({ "spec": { "replicas": 3 } }));
+    world.settle();
+    assert_eq!((labelled(&world, UPDATE_SELECTED), world.made), (vec![0], 3));
+}
+
+#[test]
 fn manual_waits_for_the_user_and_has_no_surge() {
     let mut world = updating("Manual", 1);
     assert_eq!(
