@@ -332,8 +332,9 @@ fn pods_get_their_time_to_stop_however_late_they_are_asked() {
 
 #[test]
 fn a_pod_that_has_stopped_or_cannot_stop_is_not_waited_for() {
-    let finished =
-        json!({ "metadata": { "deletionTimestamp": at(0), "finalizers": ["job"] }, "status": { "phase": "Failed" } });
+    // The API server deletes a finished pod with no grace period.
+    let metadata = json!({ "deletionTimestamp": at(0), "deletionGracePeriodSeconds": 0, "finalizers": ["job"] });
+    let finished = json!({ "metadata": metadata, "status": { "phase": "Failed" } });
     let ill = |kind, status| json!({ "status": { "conditions": [condition(kind, status, 0)] } });
     for (patch, node_patch, done_at) in [
         (finished, json!({}), Some(0)),
