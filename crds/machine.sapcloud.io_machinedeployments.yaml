@@ -466,7 +466,9 @@ spec:
                       format: date-time
                       type: string
                     cause:
-                      description: Rollout, Repair, ScaleDown, Autoscaler, User, NeverJoined or NodeDeleted.
+                      description: >-
+                        Rollout, Repair, ScaleDown, Autoscaler, User, NeverJoined, NodeDeleted, Age or
+                        CanaryFailed.
                       type: string
                     endedAt:
                       description: When it was seen gone. Absent while it is being deleted.

@@ -4,9 +4,11 @@ use k8s_openapi::Resource;
 use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::{Value, json};
 
-use crate::{GROUP, Machine, MachineClass, MachineDeployment, MachineSet, PoolCondition, Removal, VERSION};
+use crate::{
+    GROUP, Machine, MachineClass, MachineDeployment, MachinePolicy, MachineSet, PoolCondition, Removal, VERSION,
+};
 
-/// The CustomResourceDefinitions of the four kinds.
+/// The CustomResourceDefinitions of upstream's four kinds, and then that of MachinePolicy.
 pub fn crds() -> Vec<Value> {
     let column = |name: &str, kind: &str, path: &str| json!({ "name": name, "type": kind, "jsonPath": path });
     let wide = |name: &str, path: &str| json!({ "name": name, "type": "string", "jsonPath": path, "priority": 1 });
@@ -44,6 +46,18 @@ pub fn crds() -> Vec<Value> {
         wide("Progress", r#".status.conditions[?(@.type=="Progressing")].message"#),
         message,
     ]);
+    let allowed = r#".status.conditions[?(@.type=="DisruptionAllowed")]"#;
+    let policy_columns = json!([
+        column("Pools", "integer", ".status.pools"),
+        column("Disrupted", "integer", ".status.disrupted"),
+        column("Allowed", "integer", ".status.allowed"),
+        column("Status", "string", &format!("{allowed}.reason")),
+        column("Next window", "string", ".status.nextWindow.from"),
+        age,
+        wide("Max age", ".spec.maxAge"),
+        wide("Next machine", ".status.queue[0].machine"),
+        wide("Message", &format!("{allowed}.message")),
+    ]);
     let conditions = list::<PoolCondition>("A copy of machineSetCondition, under the name that other tools read.");
     let history = list::<Removal>("The last 50 Machines that were removed, the oldest first. It is for readers only.");
     vec![
@@ -51,6 +65,7 @@ pub fn crds() -> Vec<Value> {
         crd::<MachineClass>("mcc", class_columns, json!({})),
         pool(crd::<MachineSet>("mcs", set_columns, scalable.clone()), "conditions", conditions),
         pool(crd::<MachineDeployment>("mcd", deployment_columns, scalable), "history", history),
+        crd::<MachinePolicy>("mcp", policy_columns, json!({ "status": {} })),
     ]
 }
 

@@ -20,7 +20,7 @@ pub struct Removal {
     /// The ID of its VM.
     #[serde(rename = "providerID", skip_serializing_if = "is_zero")]
     pub provider_id: String,
-    /// Rollout, Repair, ScaleDown, Autoscaler, User, NeverJoined or NodeDeleted.
+    /// Rollout, Repair, ScaleDown, Autoscaler, User, NeverJoined, NodeDeleted, Age or CanaryFailed.
     pub cause: RemovalCause,
     /// More about the cause.
     #[serde(skip_serializing_if = "is_zero")]
@@ -53,5 +53,9 @@ open_enum! {
         NeverJoined,
         /// Somebody deleted its Node.
         NodeDeleted,
+        /// It had reached the `maxAge` of a MachinePolicy.
+        Age,
+        /// It had a template whose canary failed.
+        CanaryFailed,
     }
 }

@@ -65,6 +65,13 @@ pub mod annotation {
     pub const CLASS_HASH: &str = "machine.sapcloud.io/class-hash";
     /// On a Machine, with any value: its set makes a successor, and deletes it once that serves.
     pub const REPLACE: &str = "machine.sapcloud.io/replace";
+    /// On a Machine, its Node or an unfinished pod there, if true: no rollout and no `maxAge` takes the Machine. It
+    /// counts only for pools that a MachinePolicy selects.
+    pub const DO_NOT_DISRUPT: &str = "machine.sapcloud.io/do-not-disrupt";
+    /// On a pod: the same. Its value may also be a duration, which counts from the pod's start.
+    pub const KARPENTER_DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+    /// On a Machine that is to be replaced: when [`DO_NOT_DISRUPT`] first held it.
+    pub const PROTECTED_SINCE: &str = "machine.sapcloud.io/protected-since";
     /// On a Machine: the name of its Node, if that is too long for the label.
     pub const NODE_NAME: &str = "machine.sapcloud.io/node-name";
     /// On a Machine: the public half of its bootstrap token.
@@ -101,6 +108,10 @@ pub mod annotation {
     pub const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
     /// On a set: the deployment's replicas plus its surge at that time.
     pub const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
+    /// On a set: how the canary of its revision stands, as JSON.
+    pub const CANARY: &str = "machine.sapcloud.io/canary";
+    /// On an old set under a MachinePolicy: the size that a scale-down gave it. Only such a surplus waits for no window.
+    pub const SCALED_DOWN_TO: &str = "machine.sapcloud.io/scaled-down-to";
     /// On a set: its Nodes were given the rollout taint.
     pub const NODES_TAINTED: &str = super::taint::ROLLOUT;
     /// On a deployment or set: lifts the overshoot freeze.
@@ -156,6 +167,8 @@ pub mod condition {
     pub const AVAILABLE: &str = "Available";
     /// On a deployment: how its rollout stands.
     pub const PROGRESSING: &str = "Progressing";
+    /// On a policy: its windows, freezes and budget allow a disruption now.
+    pub const DISRUPTION_ALLOWED: &str = "DisruptionAllowed";
     /// On a set or deployment: Machines cannot be created or deleted.
     pub const REPLICA_FAILURE: &str = "ReplicaFailure";
     /// On a set or deployment: it has too many Machines, so none is created.

@@ -1,4 +1,4 @@
-//! The `machine.sapcloud.io/v1alpha1` API: its four kinds, well-known keys and durations.
+//! The `machine.sapcloud.io/v1alpha1` API: its kinds, well-known keys and durations.
 //!
 //! The types read everything that gardener/machine-controller-manager ("upstream") writes. As in Go, an absent
 //! field is its zero value. Values that only a controller can judge, such as an unknown phase or a malformed
@@ -15,6 +15,8 @@ mod machine;
 mod machine_status;
 mod meta;
 mod node;
+mod policy;
+mod policy_status;
 mod set;
 mod wire;
 
@@ -35,10 +37,12 @@ pub use meta::{LabelRequirement, LabelSelector, Labels, Metadata, TemplateMeta, 
 pub use node::{
     Address, ConditionStatus, ConfigMapSource, ConfigSource, NodeCondition, NodeTemplate, NodeTemplateSpec, Taint,
 };
+pub use policy::{Canary, Freeze, MachinePolicy, MachinePolicySpec, Window};
+pub use policy_status::{MachinePolicyStatus, Period, QueuedMachine};
 pub use set::{FailedMachine, MachineSet, MachineSetSpec, MachineSetStatus, PoolCondition};
 pub use wire::any_time;
 
-/// The API group of the four kinds.
+/// The API group of the kinds.
 pub const GROUP: &str = "machine.sapcloud.io";
 /// Their version.
 pub const VERSION: &str = "v1alpha1";

@@ -6,7 +6,10 @@ use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::view::{Attachment, Node, Pdb, Pod};
+use crate::{
+    policy::Policy,
+    view::{Attachment, Node, Pdb, Pod},
+};
 
 /// So many seconds into the test.
 pub fn at(seconds: i64) -> Timestamp {
@@ -92,4 +95,10 @@ pub fn attachment(volume: &str, node: &str) -> Arc<Attachment> {
         "spec": { "nodeName": node, "source": { "persistentVolumeName": volume } },
         "status": { "attached": true },
     })))
+}
+
+/// A policy that selects every pool, unless its spec says otherwise.
+pub fn policy(name: &str, spec: Value) -> Policy {
+    let base = json!({ "metadata": { "name": name }, "spec": { "selector": {} } });
+    Policy::new(&merged::<mcm_api::MachinePolicy>(base, json!({ "spec": spec })).into())
 }

@@ -13,6 +13,7 @@ pub mod kit;
 pub mod lifecycle;
 pub mod model;
 pub mod orphans;
+pub mod policy;
 pub mod pool;
 pub mod settings;
 pub mod taints;

@@ -16,6 +16,7 @@ const CORE: Layers = &[
     &["compat"],
     &["lifecycle", "pool", "forecast", "orphans", "taints"],
     &["disruption", "drain", "class"],
+    &["policy"],
     &["model"],
     &["kit", "view", "settings", "text", "time", "token"],
 ];
@@ -26,6 +27,7 @@ const CONTROLLER: Layers = &[
     &[
         "controllers::machine",
         "controllers::pool",
+        "controllers::policy",
         "controllers::class",
         "controllers::orphans",
         "controllers::taint_eviction",

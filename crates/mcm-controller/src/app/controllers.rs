@@ -15,6 +15,7 @@ use crate::{
         config::Config,
         machine::{self, MachineController},
         orphans::{OrphanController, node_finalizer::NodeFinalizerController},
+        policy::PolicyController,
         pool::PoolController,
         taint_eviction::TaintEvictionController,
     },
@@ -52,6 +53,7 @@ pub(super) async fn run(config: Config, caches: Arc<Caches>, dependencies: Depen
     let events = Arc::new(EventRecorder::new(&runtime, &control, &config.namespace));
     let pod_watches = Arc::new(PodWatches::new(&runtime, &target, &caches, config.relist_period));
     let taint_errors = Arc::new(LocalStore::default());
+    let reports = Arc::new(LocalStore::default());
     let cloud = Arc::new(Cloud::new(provider, config.provider_timeouts, leader, Arc::clone(metrics)));
     let classes = Arc::new(Classes::new(&caches, &control));
 
@@ -72,8 +74,11 @@ pub(super) async fn run(config: Config, caches: Arc<Caches>, dependencies: Depen
     });
     let node_finalizer =
         build!(NodeFinalizerController(runtime, config, caches, cloud) { queue: runtime.queue("node") });
-    let pool = build!(PoolController(runtime, config, caches, connectivity, events, cloud) {
-        queue: runtime.queue("pool"), tracked: Mutex::default(), busy: Mutex::default()
+    let pool = build!(PoolController(runtime, config, target, caches, connectivity, events, cloud, reports) {
+        queue: runtime.queue("pool"), budgets: Default::default(), tracked: Mutex::default(), busy: Mutex::default()
+    });
+    let policy = build!(PolicyController(runtime, config, caches, events, reports) {
+        queue: runtime.queue("machinepolicy"), failures: Mutex::default()
     });
     let taint_eviction = build!(TaintEvictionController(runtime, config, caches, events, pod_watches, cloud, taint_errors) {
         queue: runtime.queue("tainteviction"), nodes: Mutex::default()
@@ -85,6 +90,7 @@ pub(super) async fn run(config: Config, caches: Arc<Caches>, dependencies: Depen
     metrics.register(&machine);
     metrics.register(&orphans);
     metrics.register(&pool);
+    metrics.register(&policy);
     metrics.register(&taint_eviction);
 
     let on = config.controllers;
@@ -97,7 +103,8 @@ pub(super) async fn run(config: Config, caches: Arc<Caches>, dependencies: Depen
         (on.machine, machine.run().boxed()),
         (on.machine, orphans.run().boxed()),
         (on.machine, node_finalizer.run().boxed()),
-        (on.pools(), pool.run(leads_pools).boxed()),
+        (on.pools(), pool.run(leads_pools.clone()).boxed()),
+        (on.policies(), policy.run(leads_pools).boxed()),
         (on.taint_eviction, taint_eviction.run().boxed()),
     ];
     let running: FuturesUnordered<_> = loops.into_iter().filter_map(|(is_on, work)| is_on.then_some(work)).collect();

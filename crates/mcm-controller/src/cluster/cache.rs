@@ -33,6 +33,9 @@ pub(crate) const UNREADABLE: Term = ("unreadable", "");
 pub(crate) trait Kind:
     Resource<DynamicType = ()> + DeserializeOwned + Clone + Default + Send + Sync + 'static
 {
+    /// Whether a cluster may lack the kind, or the right to read it.
+    const IS_OPTIONAL: bool = false;
+
     /// Forgets what is parsed and need not be kept.
     fn trim(&mut self) {}
 }
@@ -40,10 +43,14 @@ pub(crate) trait Kind:
 impl Kind for mcm_api::Machine {}
 impl Kind for mcm_api::MachineClass {}
 impl Kind for mcm_api::MachineDeployment {}
+impl Kind for mcm_api::MachinePolicy {
+    const IS_OPTIONAL: bool = true;
+}
 impl Kind for mcm_api::MachineSet {}
 impl Kind for view::Attachment {}
 impl Kind for view::Pdb {}
 impl Kind for view::Pod {}
+impl Kind for view::PodHealth {}
 impl Kind for view::Secret {}
 
 impl Kind for view::Node {

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Metadata, keys::label};
+use mcm_api::{Machine, MachineClass, MachineDeployment, MachinePolicy, MachineSet, Metadata, keys::label};
 use mcm_core::{
     kit::Observed,
     model::{
         membership::{PoolKey, PoolObjects},
         ownership::Index,
     },
+    policy::{Policy, Terms},
     view::{Node, Secret},
 };
 use tokio::{sync::watch, time::timeout};
@@ -33,6 +34,7 @@ pub(crate) struct Needs {
     /// With their Secrets.
     pub classes: bool,
     pub sets: bool,
+    /// With their policies.
     pub deployments: bool,
     pub nodes: bool,
 }
@@ -43,6 +45,7 @@ pub(crate) struct Caches {
     pub secrets: Store<Secret>,
     pub sets: Store<MachineSet>,
     pub deployments: Store<MachineDeployment>,
+    pub policies: Store<MachinePolicy>,
     pub nodes: Store<Node>,
     needs: Needs,
 }
@@ -56,6 +59,7 @@ impl Caches {
             secrets: Store::new(control, local(), index::none),
             sets: Store::new(control, local(), index::of_set),
             deployments: Store::new(control, local(), index::none),
+            policies: Store::new(control, local(), index::none),
             nodes: Store::new(target, Scope::Cluster, index::of_node),
             needs,
         }
@@ -64,10 +68,10 @@ impl Caches {
     /// Those that are needed.
     fn followed(&self) -> impl Iterator<Item = &dyn Follow> {
         let Needs { classes, sets, deployments, nodes } = self.needs;
-        let all: [&dyn Follow; 6] =
-            [&self.machines, &self.classes, &self.secrets, &self.sets, &self.deployments, &self.nodes];
+        let all: [&dyn Follow; 7] =
+            [&self.machines, &self.classes, &self.secrets, &self.sets, &self.deployments, &self.policies, &self.nodes];
         all.into_iter()
-            .zip([true, classes, classes, sets, deployments, nodes])
+            .zip([true, classes, classes, sets, deployments, deployments, nodes])
             .filter_map(|(it, is_needed)| is_needed.then_some(it))
     }
 
@@ -104,6 +108,28 @@ impl Caches {
 
     pub fn set_of(&self, machine: &Machine) -> Option<Observed<MachineSet>> {
         owner(machine, &self.sets)
+    }
+
+    /// All policies, checked.
+    pub fn policies(&self) -> Vec<Policy> {
+        self.policies.all().iter().map(Policy::new).collect()
+    }
+
+    /// Those that select the deployment, if any does.
+    pub fn terms_of(&self, deployment: &impl Metadata) -> Option<Terms> {
+        Terms::of(deployment, &self.policies())
+    }
+
+    /// Reads the policies past the cache, if the cluster has them.
+    pub async fn read_policies_live(&self) -> Result<()> {
+        if self.policies.health().borrow().is_absent {
+            return Ok(());
+        }
+        match self.policies.read_live("", || self.policies.all()).await {
+            // The watch finds that out by itself.
+            Err(error) if error.is_unknown_kind() || error.code() == Some(403) => Ok(()),
+            read => read,
+        }
     }
 
     /// The name of the Machine's deployment, or else of its set.

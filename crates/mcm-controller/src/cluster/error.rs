@@ -68,6 +68,11 @@ impl Error {
         self.own_status().is_some_and(|status| status.code == 404 && status.reason == "NotFound")
     }
 
+    /// Of a list or a watch: whether the server has no such kind. It may say so without a `Status`.
+    pub fn is_unknown_kind(&self) -> bool {
+        self.is_not_found() || matches!(self, Self::NoAnswer(text) if text.starts_with("HTTP 404: 404 page not found"))
+    }
+
     /// Whether the object is not as the request assumed, so that reading it again is the cure.
     pub fn is_outdated(&self) -> bool {
         self.is_not_found() || self.own_status().is_some_and(|status| status.code == 409)

@@ -1,15 +1,18 @@
 //! Lists: the first, which fills a store, and the consistent ones that put it right.
 
+use std::sync::Arc;
+
 use kube::api::{ListParams, VersionMatch};
 use mcm_api::Metadata;
 use mcm_core::kit::Observed;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    api::parse,
+    api::{Api, parse},
     cache::Kind,
     error::Result,
-    store::{Page, Store},
+    index,
+    store::{Page, Scope, Store},
 };
 
 /// Small pages keep the peak of memory low.
@@ -87,6 +90,31 @@ impl<K: Kind> Store<K> {
             params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(changed);
+            }
+        }
+    }
+
+    /// The pods of one node as they are now, for a caller that does not watch them.
+    pub async fn read_node(api: &Api, node: &str) -> Result<Vec<Arc<K>>> {
+        let store = Self::new(api, Scope::Node(node.into()), index::none);
+        store.relist().await?;
+        Ok(store.all_or_empty())
+    }
+
+    /// The objects of a namespace that have these labels and are worth keeping, past any cache.
+    pub async fn read_matching(
+        api: &Api,
+        namespace: &str,
+        labels: &str,
+        keep: impl Fn(&K) -> bool,
+    ) -> Result<Vec<Arc<K>>> {
+        let (mut params, mut kept) = (ListParams::default().labels(labels).limit(PAGE), Vec::new());
+        loop {
+            let (metadata, items) = Self::decode_page(&api.send(Api::url::<K>(Some(namespace)).list(&params)).await?)?;
+            kept.extend(items.iter().filter_map(Observed::parsed).filter(|it| keep(it)).cloned());
+            params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(kept);
             }
         }
     }

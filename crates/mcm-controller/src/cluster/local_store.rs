@@ -7,15 +7,24 @@ use parking_lot::Mutex;
 use crate::runtime::{Listeners, Source};
 
 /// Values by the name of their object. Listeners are told the name.
-#[derive(Default)]
 pub(crate) struct LocalStore<V> {
     values: Mutex<BTreeMap<String, V>>,
     listeners: Listeners<String>,
 }
 
+impl<V> Default for LocalStore<V> {
+    fn default() -> Self {
+        Self { values: Mutex::default(), listeners: Listeners::default() }
+    }
+}
+
 impl<V: Clone + PartialEq> LocalStore<V> {
     pub fn get(&self, name: &str) -> Option<V> {
         self.values.lock().get(name).cloned()
+    }
+
+    pub fn all(&self) -> BTreeMap<String, V> {
+        self.values.lock().clone()
     }
 
     /// Tells whether that is a change.

@@ -38,6 +38,8 @@ pub(crate) enum Scope {
 pub(crate) struct Health {
     /// Whether a first list has come in.
     pub is_synced: bool,
+    /// Whether the kind is an optional one that the cluster does not serve to us.
+    pub is_absent: bool,
     /// Why it is not following the server, and since when it has heard nothing.
     pub failure: Option<(Error, tokio::time::Instant)>,
 }

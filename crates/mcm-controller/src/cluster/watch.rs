@@ -13,7 +13,7 @@ use super::{
     api::parse,
     cache::Kind,
     error::{Error, Result},
-    store::Store,
+    store::{Health, Store},
 };
 use crate::runtime::{Policy, Rng};
 
@@ -21,6 +21,9 @@ use crate::runtime::{Policy, Rng};
 const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 /// How late the end of a watch may be before its connection counts as dead.
 const SLACK: Duration = Duration::from_secs(10);
+
+/// How often an optional kind is asked for again.
+const PROBE_PERIOD: Duration = Duration::from_secs(45);
 
 /// How often a watch is renewed, and how often everything is listed again.
 #[derive(Clone, Copy, Debug)]
@@ -92,6 +95,10 @@ impl<K: Kind> Store<K> {
                     relist_at = Instant::now();
                 }
                 Err(error) if error.code() == Some(410) || error.is_version_too_large() => relist_at = Instant::now(),
+                Err(error) if K::IS_OPTIONAL && (error.is_unknown_kind() || error.code() == Some(403)) => {
+                    self.note_absence(&error);
+                    (relist_at, pause) = (Instant::now(), PROBE_PERIOD);
+                }
                 Err(error) => {
                     // A server that was away may come back restored, and already be past our version.
                     if error.code().is_none() {
@@ -115,6 +122,26 @@ impl<K: Kind> Store<K> {
         Ok(ours.zip(present).is_some_and(|(ours, present)| ours > present))
     }
 
+    /// What was read before a right was lost stays in force: a server that has just started may refuse for a moment.
+    fn note_absence(&self, error: &Error) {
+        if error.is_unknown_kind() {
+            self.all().iter().for_each(|object| self.tombstone(object));
+        }
+        let kind = K::kind(&());
+        match (self.health.borrow().is_absent, self.names().len()) {
+            (true, _) => {}
+            (false, 0) => {
+                info!(%kind, %error, "going on without this kind, until its CRD and the right to read it are there")
+            }
+            (false, kept) => warn!(%kind, %error, kept, "cannot follow this kind; those that were read stay in force"),
+        }
+        let absent = |health: &mut Health| {
+            let old = std::mem::replace(health, Health { is_synced: true, is_absent: true, failure: None });
+            !old.is_absent || old.failure.is_some()
+        };
+        self.health.send_if_modified(absent);
+    }
+
     fn note_failure(&self, error: Error, heard_at: Instant, failures: u32) {
         if failures <= 1 || failures.is_power_of_two() {
             warn!(kind = %K::kind(&()), server = self.api.host(), %error, "cannot watch; retrying");
@@ -131,7 +158,10 @@ impl<K: Kind> Store<K> {
         let version = self.version.lock().clone().unwrap_or_default();
         let ends_at = Instant::now() + Duration::from_secs(seconds.into());
         let mut body = self.api.open(self.url().watch(&params, &version)).await?;
-        if self.health.send_if_modified(|health| health.failure.take().is_some()) {
+        if self
+            .health
+            .send_if_modified(|health| health.failure.take().is_some() | std::mem::take(&mut health.is_absent))
+        {
             info!(kind = %K::kind(&()), server = self.api.host(), "watching again");
         }
         *heard_at = Instant::now();

@@ -24,6 +24,11 @@ impl Controllers {
         self.machine_set || self.machine_deployment || self.overshoot
     }
 
+    /// A policy steers a deployment and its sets as one.
+    pub(crate) fn policies(self) -> bool {
+        self.machine_set && self.machine_deployment
+    }
+
     pub(crate) fn enabled(self) -> Enabled {
         Enabled { deployments: self.machine_deployment, sets: self.machine_set, overshoot: self.overshoot }
     }

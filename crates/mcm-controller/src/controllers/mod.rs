@@ -4,5 +4,6 @@ pub(crate) mod class;
 pub(crate) mod config;
 pub(crate) mod machine;
 pub(crate) mod orphans;
+pub(crate) mod policy;
 pub(crate) mod pool;
 pub(crate) mod taint_eviction;

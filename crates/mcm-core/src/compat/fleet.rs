@@ -101,7 +101,7 @@ impl Work {
 
     fn of(operation: Operation) -> Self {
         match operation {
-            Operation::Read => Self::Read,
+            Operation::Read | Operation::Budget | Operation::Pods => Self::Read,
             Operation::Deployment => Self::Steer,
             Operation::Nodes => Self::Nodes,
             Operation::Freeze(set) => Self::Freeze(set),
@@ -171,7 +171,8 @@ pub fn decide(seen: &Seen) -> Result<Step, Wake> {
     };
     let (step, notices) = pool::decide(&snapshot).into_action()?;
     let action = match step.action {
-        New::LiveRead(_) => Action::Reread,
+        // Only a policy asks for pods, and these types cannot name one.
+        New::LiveRead(_) | New::ReadPods(_) | New::ReviewCanaries(_) => Action::Reread,
         New::UpdateDeployment(edit) => Action::UpdateDeployment(edit),
         New::ReportDeployment(deployment, status) => Action::ReportDeployment(deployment, status),
         New::CreateSet(set) => Action::CreateSet(set),

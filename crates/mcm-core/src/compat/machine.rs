@@ -97,7 +97,7 @@ impl Seen<'_> {
         let mut tally = Tally::default();
         machines.iter().for_each(|machine| tally.add(machine, problem(&**machine).is_some(), self.settings));
         let mut pool = PoolHealth::new(&[&tally], self.settings, self.now);
-        pool.lacks_replacement = is_short;
+        pool.lacking = is_short.into();
         decide(&Snapshot { pool: Some(&pool), ..snapshot })
     }
 }

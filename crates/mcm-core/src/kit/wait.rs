@@ -24,8 +24,8 @@ pub enum WaitCode {
     Replacement,
     /// The repairs of Machines that have waited longer.
     EarlierRepairs,
-    /// Enough other Machines to be available.
-    Availability,
+    /// Fewer repairs than a policy's `maxRepairs`.
+    MaxRepairs,
     /// A hook.
     Hook,
     /// The drain of its Node.
@@ -53,7 +53,9 @@ impl WaitCode {
             Self::EarlierRepairs => {
                 "Its timeout has passed, but a pool repairs one Machine at a time: others have waited longer."
             }
-            Self::Availability => "Too few other Machines of its pool are available.",
+            Self::MaxRepairs => {
+                "Its timeout has passed, but MachinePolicy {object} allows no further repair at this time."
+            }
             Self::Hook => "Deletion is held since {since}, with no deadline",
             Self::Drain => "Draining node {object} since {since}",
             Self::Budgets => "Budgets hold until {deadline}.",
@@ -164,6 +166,8 @@ impl Phrase {
     pub const DRAINED: Self = Self("Preserved node drained successfully.");
     /// Upstream's marker of a set-up that has failed.
     pub const INITIALIZE: Self = Self("Initialize VM Instance");
+    /// Tells a rollout that a policy holds from one that is complete. Both have the same reason.
+    pub const ROLLOUT_WAITS: Self = Self("The rollout waits for ");
     pub const SELECTS_ALL: Self = Self("must not be empty, or it would select everything");
     pub const SELECTS_NONE: Self =
         Self("matches none of the set's Machines. Restore it, or give them labels that it matches");
@@ -212,7 +216,7 @@ mod tests {
             Wait::new(Turn),
             Wait::new(Replacement),
             Wait::new(EarlierRepairs),
-            Wait::new(Availability),
+            Wait::new(MaxRepairs).about("p"),
             Wait::new(Hook).since(at(1)),
             Wait::new(Drain).about("n.example").since(at(1)),
             Wait::new(Budgets).until(at(9)),

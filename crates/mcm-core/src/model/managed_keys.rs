@@ -13,7 +13,7 @@ use crate::settings::Settings;
 /// On a Machine or a set.
 pub(crate) const LABELS: [&str; 4] = [label::NODE, label::UPDATE_RESULT, label::FREEZE, label::SCALE_UP_DISABLED];
 
-const MACHINE_ANNOTATIONS: [&str; 13] = [
+const MACHINE_ANNOTATIONS: [&str; 14] = [
     annotation::BOOTSTRAP_TOKEN_ID,
     annotation::CLASS_HASH,
     annotation::CREATE_ATTEMPT,
@@ -23,6 +23,7 @@ const MACHINE_ANNOTATIONS: [&str; 13] = [
     annotation::NODE_NAME,
     annotation::OUTAGE_ENDED,
     annotation::OUTAGE_SINCE,
+    annotation::PROTECTED_SINCE,
     annotation::REPLACE,
     annotation::CREATION_TIMEOUT_START,
     annotation::VM_CONFIRMED_GONE,

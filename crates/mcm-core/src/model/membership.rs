@@ -10,8 +10,9 @@ use mcm_api::{
 
 use super::{
     bounds::Bounds,
+    canary::Canary,
     outage::{self, Outage},
-    rollout::{current_set, is_available},
+    rollout::{current_set, is_available, revision},
     selector::{self, selects_all},
     validate::Invalid,
     validate_pool::{self, keeps_machines, readable},
@@ -133,6 +134,8 @@ pub struct PoolState<'a> {
     /// The oldest first.
     pub(crate) sets: Vec<SetState<'a>>,
     current: Option<usize>,
+    /// The set with the deployment's template, and the evidence against it, if its canary has failed.
+    rejected: Option<(usize, String)>,
     /// `None` without a deployment.
     pub(crate) bounds: Option<Result<Bounds, Invalid>>,
     pub(crate) errors: &'a ParseErrors,
@@ -147,13 +150,47 @@ impl<'a> PoolState<'a> {
         let deployment = deployment.as_ref();
         let bounds =
             deployment.map(|it| readable(&**it, errors).and_then(|()| validate_pool::deployment(it, settings)));
-        let mut pool = Self { deployment, sets: Vec::new(), current: None, bounds, errors, settings, now };
+        let mut pool =
+            Self { deployment, sets: Vec::new(), current: None, rejected: None, bounds, errors, settings, now };
         pool.sets = members.iter().map(|member| pool.count(member)).collect();
         pool.sets.sort_by_key(|member| (member.set.created_at(), member.set.name()));
         let sizes = pool.sets.iter().map(|member| (&**member.set, member.total()));
         let current = deployment.and_then(|deployment| current_set(deployment, sizes));
         pool.current = current.and_then(|set| pool.sets.iter().position(|member| member.set.name() == set.name()));
+        pool.go_back_if_rejected();
         pool
+    }
+
+    /// After a failed canary, the last good set is the current one, and the pool rolls back to it. Its spec stays.
+    fn go_back_if_rejected(&mut self) {
+        let Some((index, canary)) = self.current.zip(self.canary()) else { return };
+        let Some(evidence) = canary.evidence() else { return };
+        let is_usable = |(at, member): &(usize, &SetState)| *at != index && !member.set.is_deleting();
+        let usable = self.sets.iter().enumerate().filter(is_usable);
+        let good = usable.max_by_key(|(_, it)| (it.set.name() == canary.previous, revision(&**it.set)));
+        self.current = good.map(|(at, _)| at).or(self.current);
+        self.rejected = Some((index, evidence.into()));
+        if let Some(Ok(bounds)) = &mut self.bounds {
+            let is_recreated = self.deployment.is_some_and(|it| it.spec.strategy.kind == StrategyType::Recreate);
+            bounds.most += usize::from(is_recreated && bounds.replicas > 0);
+            bounds.fewest = if bounds.most > bounds.replicas { bounds.replicas } else { bounds.fewest };
+        }
+    }
+
+    /// The canary of the current set. One that is left from an earlier rollout of that set does not count.
+    pub(crate) fn canary(&self) -> Option<Canary> {
+        let set = &**self.current().filter(|_| self.rejected.is_none())?.set;
+        Canary::of(set).filter(|_| self.old().all(|old| revision(&**old.set) < revision(set)))
+    }
+
+    /// The set with the deployment's template and the evidence against it, if its canary has failed.
+    pub(crate) fn rejected(&self) -> Option<(&SetState<'a>, &str)> {
+        self.rejected.as_ref().map(|(index, evidence)| (&self.sets[*index], evidence.as_str()))
+    }
+
+    /// The set with the deployment's template.
+    pub(crate) fn latest(&self) -> Option<&SetState<'a>> {
+        self.rejected().map(|(member, _)| member).or(self.current())
     }
 
     fn count(&self, Member { set, machines }: &'a Member) -> SetState<'a> {
@@ -178,7 +215,7 @@ impl<'a> PoolState<'a> {
         outage::of([&counts].into_iter(), self.settings.outage)
     }
 
-    /// The set with the deployment's template.
+    /// The set that new Machines come from: that with the deployment's template, unless its canary has failed.
     pub(crate) fn current(&self) -> Option<&SetState<'a>> {
         self.sets.get(self.current?)
     }
@@ -196,8 +233,12 @@ impl<'a> PoolState<'a> {
         self.deployment.is_some() && self.old().any(|old| !old.is_empty())
     }
 
+    /// A failed canary is replaced, whatever the strategy: nothing can be asked of the template that it has.
     pub(crate) fn uses(&self, strategy: StrategyType) -> bool {
-        self.deployment.is_some_and(|deployment| deployment.spec.strategy.kind == strategy)
+        match self.rejected {
+            Some(_) => strategy == StrategyType::RollingUpdate,
+            None => self.deployment.is_some_and(|deployment| deployment.spec.strategy.kind == strategy),
+        }
     }
 
     pub(crate) fn total(&self) -> usize {

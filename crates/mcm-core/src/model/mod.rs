@@ -1,6 +1,8 @@
 //! Facts about objects. Each has its one home here, for every controller and for the plugin.
 
 pub(crate) mod bounds;
+pub mod canary;
+pub(crate) mod conditions;
 pub(crate) mod creation;
 pub mod deadlines;
 pub(crate) mod health;

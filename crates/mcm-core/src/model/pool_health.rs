@@ -1,6 +1,9 @@
 //! What a repair must know of its pool. It is kept up to date a Machine at a time, so it costs the same in any pool.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use mcm_api::{Machine, MachineDeployment, MachineSet, Metadata, Phase, keys::label::SCALE_UP_DISABLED};
@@ -22,6 +25,9 @@ pub struct Tally {
     outage: outage::Counts,
     /// By name: those that are part of a repair, unless they are preserved.
     in_repair: BTreeMap<String, Arc<Machine>>,
+    /// The names of those of them that are Failed, and of those that are being deleted. The others are replacements.
+    failed: BTreeSet<String>,
+    ending: BTreeSet<String>,
 }
 
 impl Tally {
@@ -30,6 +36,11 @@ impl Tally {
         self.count(machine, is_unreadable, 1);
         if is_in_repair(machine, is_unreadable, settings) {
             self.in_repair.insert(machine.name().into(), Arc::clone(machine));
+            if machine.is_deleting() {
+                self.ending.insert(machine.name().into());
+            } else if *machine.phase() == Phase::Failed {
+                self.failed.insert(machine.name().into());
+            }
         }
     }
 
@@ -37,6 +48,8 @@ impl Tally {
     pub fn remove(&mut self, machine: &Machine, is_unreadable: bool) {
         self.count(machine, is_unreadable, -1);
         self.in_repair.remove(machine.name());
+        self.failed.remove(machine.name());
+        self.ending.remove(machine.name());
     }
 
     /// Whether it counts no Machine.
@@ -72,8 +85,12 @@ pub struct PoolHealth {
     pub(crate) outage: Option<Outage>,
     /// The name of a Machine that is part of a repair.
     pub(crate) in_repair: Option<String>,
-    /// Whether the Machine's set has yet to replace one that is gone.
-    pub(crate) lacks_replacement: bool,
+    /// How many Machines the Machine's set has yet to replace.
+    pub(crate) lacking: usize,
+    /// How many Machines of a repair are Failed, are being deleted, and are joining.
+    stages: [usize; 3],
+    /// How many repairs may run at a time, and the policy that says so. Without one, one may.
+    pub max_repairs: Option<(usize, String)>,
     /// Whether other Machines have waited longer for their repair. Only the first names what it waits for, so that a
     /// repair does not rewrite the status of all.
     pub is_behind_others: bool,
@@ -85,10 +102,15 @@ impl PoolHealth {
     pub fn new(parts: &[&Tally], settings: &Settings, now: Timestamp) -> Self {
         let is_kept = |machine: &Machine| *machine.phase() == Phase::Failed && preserve::is_preserved(machine, now);
         let first_in_repair = parts.iter().filter_map(|part| part.in_repair.values().find(|it| !is_kept(it)));
+        let failed = parts.iter().flat_map(|part| part.failed.iter().filter_map(|name| part.in_repair.get(name)));
+        let sum = |number: fn(&Tally) -> usize| parts.iter().map(|part| number(part)).sum();
+        let joining = sum(|part| part.in_repair.len() - part.failed.len() - part.ending.len());
         Self {
+            stages: [failed.filter(|it| !is_kept(it)).count(), sum(|part| part.ending.len()), joining],
+            max_repairs: None,
             outage: outage::of(parts.iter().map(|part| &part.outage), settings.outage),
             in_repair: first_in_repair.map(|machine| machine.name()).min().map(String::from),
-            lacks_replacement: false,
+            lacking: 0,
             is_behind_others: false,
             live: parts.iter().map(|part| part.live).sum(),
         }
@@ -96,12 +118,19 @@ impl PoolHealth {
 
     /// The same pool, for a Machine of this set.
     pub fn in_set(self, set: &MachineSet, tally: &Tally, deployment: Option<&MachineDeployment>) -> Self {
-        let lacks_replacement = match set.label(SCALE_UP_DISABLED) {
-            None => !set.is_deleting() && tally.live < set.spec.replicas as isize,
+        let lacking = match set.label(SCALE_UP_DISABLED) {
+            None if set.is_deleting() => 0,
+            None => set.spec.replicas as isize - tally.live,
             // In an in-place update, the new set makes up for the losses of the old.
-            Some(_) => deployment.is_some_and(|it| !it.spec.paused && self.live < it.spec.replicas as isize),
+            Some(_) => deployment.filter(|it| !it.spec.paused).map_or(0, |it| it.spec.replicas as isize - self.live),
         };
-        Self { lacks_replacement, ..self }
+        Self { lacking: lacking.try_into().unwrap_or(0), ..self }
+    }
+
+    /// How many repairs are under way. A Machine that is being deleted and its replacement are one.
+    pub(crate) fn repairs(&self) -> usize {
+        let [failed, ending, joining] = self.stages;
+        failed + ending.max(joining + self.lacking)
     }
 
     /// Whether both agree on an outage, and on its mark. All Machines that wait on the pool depend on that.
@@ -165,7 +194,7 @@ mod tests {
             let set = parse(json!({ "metadata": { "labels": labels }, "spec": { "replicas": wanted } }));
             let deployment = parse(json!({ "spec": { "replicas": pool_wants } }));
             let health = PoolHealth::new(&[&tally, &tally], &settings, at(0)).in_set(&set, &tally, Some(&deployment));
-            assert_eq!(health.lacks_replacement, want, "{wanted} {is_updated_in_place} {pool_wants}");
+            assert_eq!(health.lacking > 0, want, "{wanted} {is_updated_in_place} {pool_wants}");
         }
     }
 }

@@ -12,9 +12,10 @@ use mcm_api::{
 };
 
 use super::{
+    canary,
     membership::{PoolState, SetState},
     problem::{Problem, first_blocker},
-    rollout::{STALLED, is_available},
+    rollout::{STALLED, is_available, waits_for_policy},
     validate::Invalid,
 };
 use crate::{text::clipped, time::after};
@@ -23,6 +24,12 @@ use crate::{text::clipped, time::after};
 const QUIET: Duration = Duration::from_secs(10);
 /// The reason of a pool that cannot be acted on.
 pub const INVALID_SPEC: &str = "InvalidSpec";
+/// The reason of a pool that has all of its Machines, and whose rollout waits for a policy.
+pub const WAITING_FOR_POLICY: &str = "WaitingForPolicy";
+/// The reason of the Progressing condition while a canary is watched, and of a pool that waits for nothing else.
+pub const SOAKING: &str = "CanarySoaking";
+
+const AFTER_FAILED_CANARY: &str = "Correct the template, or try it again with `kubectl machine rollout retry`.";
 
 /// How a set or deployment stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +41,7 @@ pub enum State {
     Reconciling,
     /// A user holds its rollout.
     Paused,
-    /// Its spec is invalid, or its progress deadline has passed.
+    /// Its spec is invalid, its canary has failed, or its progress deadline has passed.
     ///
     /// No error of a Machine counts. Helm gives up at the first sight of this state, and would do so in the very upgrade
     /// that corrects the class or the Secret.
@@ -75,6 +82,8 @@ struct Subject<'a> {
     is_deleting: bool,
     is_paused: bool,
     is_rolling_back: bool,
+    /// Why its canary has failed, if it has.
+    rejection: Option<&'a str>,
     conditions: &'a [PoolCondition],
 }
 
@@ -84,11 +93,12 @@ pub fn of_deployment(pool: &PoolState, conditions: &[PoolCondition]) -> Option<R
     let subject = Subject {
         wanted: deployment.spec.replicas.try_into().unwrap_or(0),
         machines: pool.machines().collect(),
-        outdated: pool.old().map(SetState::total).sum(),
+        outdated: pool.total() - pool.latest().map_or(0, SetState::total),
         invalid: pool.bounds.as_ref()?.as_ref().err(),
         is_deleting: deployment.is_deleting(),
         is_paused: deployment.spec.paused,
         is_rolling_back: deployment.spec.rollback_to.is_some(),
+        rejection: pool.rejected().map(|(_, evidence)| evidence),
         conditions,
     };
     Some(subject.judge(pool.now))
@@ -105,6 +115,7 @@ pub fn of_set(pool: &PoolState, name: &str, conditions: &[PoolCondition]) -> Opt
         is_deleting: member.set.is_deleting(),
         is_paused: false,
         is_rolling_back: false,
+        rejection: None,
         conditions,
     };
     Some(subject.judge(pool.now))
@@ -146,6 +157,14 @@ impl Subject<'_> {
         }
         let available = self.machines.iter().filter(|machine| is_available(machine)).count();
         let summary = self.summary(available);
+        if let Some(evidence) = self.rejection.filter(|_| !self.is_deleting) {
+            let (cause, remedy) = (format!("The canary failed: {evidence}"), AFTER_FAILED_CANARY.into());
+            return Readiness {
+                cause: Some(cause),
+                remedy: Some(remedy),
+                ..plain(State::Stalled, canary::FAILED, summary)
+            };
+        }
         let Some(activity) = self.activity(available) else { return plain(State::Ready, "MachinesAvailable", summary) };
         if let Some(failure) =
             self.condition(REPLICA_FAILURE).filter(|it| it.reason == INVALID_SPEC && !self.is_deleting)
@@ -169,7 +188,7 @@ impl Subject<'_> {
 
     /// What is left to do, as one word.
     fn activity(&self, available: usize) -> Option<&'static str> {
-        let has_rollout = self.outdated > 0 || self.is_rolling_back;
+        let has_rollout = self.outdated > 0 || self.is_rolling_back || self.policy_wait().is_some();
         Some(if self.is_deleting {
             "Deleting"
         } else if has_rollout && self.is_paused {
@@ -202,7 +221,15 @@ impl Subject<'_> {
         self.conditions.iter().find(|condition| condition.kind == kind && condition.status == ConditionStatus::True)
     }
 
-    /// A freeze, or else a Machine in trouble, one that never joined, a refused write, or the Machine that has waited longest.
+    /// The window, budget, protection or canary that its rollout waits for.
+    fn policy_wait(&self) -> Option<Obstacle> {
+        let progressing = self.condition(PROGRESSING).filter(|it| waits_for_policy(it) || it.reason == SOAKING)?;
+        let reason = if progressing.reason == SOAKING { SOAKING } else { WAITING_FOR_POLICY };
+        Some(Obstacle { reason: Some(reason.into()), cause: progressing.message.clone(), remedy: None })
+    }
+
+    /// A freeze, or else a Machine in trouble, one that never joined, a refused write, the Machine that has waited longest,
+    /// or a policy.
     fn obstacle(&self, now: Timestamp) -> Option<Obstacle> {
         let of_condition = |kind, remedy: &str| {
             let PoolCondition { reason, message, .. } = self.condition(kind)?.clone();
@@ -229,5 +256,6 @@ impl Subject<'_> {
                 of_condition(REPLICA_FAILURE, "Check the controller's role, the admission policies and the quotas.")
             })
             .or_else(|| slowest().map(of_machine))
+            .or_else(|| self.policy_wait())
     }
 }

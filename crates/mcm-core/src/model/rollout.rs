@@ -2,10 +2,12 @@
 
 use mcm_api::{
     ClassReference, Machine, MachineDeployment, MachineSet, MachineSpec, MachineTemplate, Metadata, Phase,
-    keys::label::TEMPLATE_HASH,
+    PoolCondition,
+    keys::{annotation::REVISION, label::TEMPLATE_HASH},
 };
 
 use super::preserve;
+use crate::kit::Phrase;
 
 /// The part of a template that only a new Machine can take on.
 pub(crate) fn identity(template: &MachineTemplate) -> MachineTemplate {
@@ -35,6 +37,11 @@ pub fn current_set<'a>(
         (set.is_deleting(), is_empty, set.created_at(), set.name())
     };
     sets.into_iter().filter(may_be_current).min_by_key(rank).map(|(set, _)| set)
+}
+
+/// The revision of a set or deployment, or 0.
+pub fn revision(object: &impl Metadata) -> i64 {
+    object.annotation(REVISION).and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
 /// Whether the object is being deleted with `--cascade=orphan`.
@@ -74,6 +81,11 @@ pub(crate) fn has_settings(spec: &MachineSpec, source: &MachineSpec) -> bool {
 
 /// The reason of the Progressing condition of a rollout that has stalled.
 pub const STALLED: &str = "ProgressDeadlineExceeded";
+
+/// Whether this Progressing condition is that of a rollout which waits for a policy.
+pub fn waits_for_policy(progressing: &PoolCondition) -> bool {
+    Phrase::ROLLOUT_WAITS.is_in(&progressing.message)
+}
 
 /// Whether the Machine counts as available.
 pub fn is_available(machine: &Machine) -> bool {

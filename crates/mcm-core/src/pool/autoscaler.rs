@@ -28,7 +28,7 @@ fn requests<'a>(pool: &Snapshot<'a>) -> impl Iterator<Item = (&'a str, Timestamp
 }
 
 /// By how much the replicas were lowered since the sets were last sized.
-fn pending_decrease(pool: &Snapshot) -> usize {
+pub(super) fn pending_decrease(pool: &Snapshot) -> usize {
     let before = pool.sets.iter().filter(|member| member.wanted > 0).filter_map(|member| member.sized_for()).max();
     pool.synced_deployment().zip(before).map_or(0, |((_, bounds), before)| before.saturating_sub(bounds.replicas))
 }

@@ -11,7 +11,9 @@ use mcm_api::{
 };
 
 use super::{
-    adoption, autoscaler, in_place, progress, revision, rollout, scaling,
+    adoption, autoscaler, canary, held, in_place, progress,
+    queue::Queue,
+    revision, rollout, scaling, sizes,
     snapshot::Snapshot,
     step::{Action, Edit, Operation, Stage, Step},
     template::new_set,
@@ -22,7 +24,11 @@ use crate::model::{
     rollout::{is_orphaning, same_template},
 };
 
-pub(super) fn sync_deployment(pool: &Snapshot, deployment: &Arc<MachineDeployment>) -> Option<Step> {
+pub(super) fn sync_deployment(
+    pool: &Snapshot,
+    queue: Option<&Queue>,
+    deployment: &Arc<MachineDeployment>,
+) -> Option<Step> {
     let hold = |held| Step::update_deployment(deployment, |it| it.set_finalizer(finalizer::MANAGER, held));
     let sets = || pool.sets.iter().map(|member| member.set);
     if deployment.is_deleting() {
@@ -65,17 +71,25 @@ pub(super) fn sync_deployment(pool: &Snapshot, deployment: &Arc<MachineDeploymen
         return None;
     }
     let is_paused = deployment.spec.paused;
-    let scale = || scaling::apply(scaling::next(pool, bounds, is_paused)?, bounds);
+    let scale = || match queue.filter(|_| pool.has_queue()) {
+        Some(_) if in_place::is_moving(pool) => None,
+        Some(queue) => {
+            in_place::close_old_sets(pool).or_else(|| pool.due(Stage::Resize, sizes::next(pool, queue, bounds)))
+        }
+        None => scaling::apply(pool, scaling::next(pool, bounds, is_paused)?, bounds),
+    };
     let advance = || match revision::roll_back(pool, deployment) {
         // The rollout is about to be taken back, so it does not go on meanwhile.
         Some(roll_back) => pool.due(Stage::RollBack, Some(roll_back)),
-        None => roll(pool, deployment, bounds),
+        None => roll(pool, queue, deployment, bounds),
     };
     let clean_up = || pool.due(Stage::CleanUp, revision::clean_up(pool, deployment));
     autoscaler::next(pool, deployment)
         .or_else(|| pool.due(Stage::PassOn, pass_on(pool, deployment)))
         .or_else(|| in_place::account_for_moves(pool, bounds))
+        .or_else(|| canary::next(pool, bounds))
         .or_else(scale)
+        .or_else(|| held::note(pool, queue))
         .or_else(|| (!is_paused).then(advance)?)
         .or_else(|| (is_paused || progress::is_complete(pool, bounds)).then(clean_up)?)
 }
@@ -84,7 +98,8 @@ pub(super) fn sync_deployment(pool: &Snapshot, deployment: &Arc<MachineDeploymen
 fn pass_on(pool: &Snapshot, deployment: &Arc<MachineDeployment>) -> Option<Step> {
     let edits = pool.sets.iter().filter(|member| !member.set.is_deleting()).filter_map(|member| {
         Edit::of(member.set, |set| {
-            if pool.is_current(member) {
+            // The last good set takes nothing from a template whose canary has failed.
+            if pool.is_current(member) && pool.rejected().is_none() {
                 revision::make_current(pool, deployment, set);
             } else if let Some(time) = deployment.annotation(SCALER_TIME).filter(|_| !member.is_empty()) {
                 set.set_annotation(SCALER_TIME, Some(time));
@@ -92,21 +107,23 @@ fn pass_on(pool: &Snapshot, deployment: &Arc<MachineDeployment>) -> Option<Step>
         })
     });
     Step::batch(Operation::Deployment, Action::UpdateSets, edits).or_else(|| {
-        let number = pool.current()?.set.annotation(REVISION)?;
+        let number = pool.latest()?.set.annotation(REVISION)?;
         Step::update_deployment(deployment, |deployment| deployment.set_annotation(REVISION, Some(number)))
     })
 }
 
-fn roll(pool: &Snapshot, deployment: &Arc<MachineDeployment>, bounds: Bounds) -> Option<Step> {
-    let strategy = &deployment.spec.strategy.kind;
-    match (pool.current(), strategy) {
-        (_, StrategyType::Recreate) if pool.is_rolling() || pool.current().is_some() => {
-            scaling::apply(rollout::recreate(pool, bounds), bounds)
+fn roll(pool: &Snapshot, queue: Option<&Queue>, deployment: &Arc<MachineDeployment>, bounds: Bounds) -> Option<Step> {
+    let is_recreated = pool.uses(StrategyType::Recreate) && queue.is_none();
+    match pool.current() {
+        _ if is_recreated && (pool.is_rolling() || pool.current().is_some()) => {
+            scaling::apply(pool, rollout::recreate(pool, bounds), bounds)
         }
-        (None, _) => Some(create_set(pool, deployment, bounds)),
-        (Some(current), _) if current.set.is_deleting() => None,
-        (Some(current), StrategyType::InPlaceUpdate) => in_place::roll(pool, current, bounds),
-        (Some(current), _) => scaling::apply(rollout::rolling(pool, current, bounds), bounds),
+        None => Some(create_set(pool, deployment, bounds)),
+        Some(current) if current.set.is_deleting() => None,
+        Some(current) if pool.uses(StrategyType::InPlaceUpdate) => in_place::roll(pool, queue, current, bounds),
+        // The sets delete what the queue admits, and their sizes follow.
+        Some(_) if queue.is_some() => None,
+        Some(current) => scaling::apply(pool, rollout::rolling(pool, current, bounds), bounds),
     }
 }
 
@@ -120,7 +137,7 @@ fn create_set(pool: &Snapshot, deployment: &Arc<MachineDeployment>, bounds: Boun
         return Step::new(Operation::Deployment, Action::ReportDeployment(Arc::clone(deployment), status))
             .on_live_read();
     }
-    let size = rollout::grown(pool, bounds);
+    let size = if pool.terms.is_some() && pool.is_rolling() { 0 } else { rollout::grown(pool, bounds) };
     revision::make_current(pool, deployment, &mut set);
     scaling::resize(&mut set, size, bounds);
     let event = scaling::scaled_event(&set, 0, size);

@@ -16,10 +16,11 @@ use mcm_api::{
 
 use super::{
     adoption::set_controller,
+    queue::Queue,
     rollout,
     scaling::{self, Sizes},
     snapshot::Snapshot,
-    step::{Action, Edit, Operation, Stage, Step},
+    step::{Action, BATCH, Edit, Operation, Stage, Step},
 };
 use crate::{
     disruption::{self, Cause, Request},
@@ -83,18 +84,40 @@ fn reopen(node: &mut Node) {
     node.set_taint(taint::CRITICAL_COMPONENTS, "NoSchedule", Some(""));
 }
 
-pub(super) fn roll(pool: &Snapshot, current: &SetState, bounds: Bounds) -> Option<Step> {
-    let closed = pool.sets.iter().filter(|member| !member.set.is_deleting()).filter_map(|member| {
+/// An old set that is not closed would replace each Machine that moves.
+pub(super) fn close_old_sets(pool: &Snapshot) -> Option<Step> {
+    let open = pool.sets.iter().filter(|member| pool.uses(StrategyType::InPlaceUpdate) && !member.set.is_deleting());
+    let closed = open.filter_map(|member| {
         let label = (!pool.is_current(member)).then_some("true");
         Edit::of(member.set, |set| set.set_label(SCALE_UP_DISABLED, label))
     });
-    let moving = || Step::batch(Operation::Deployment, Action::UpdateMachines, moves(pool, current));
-    let selecting = || Step::batch(Operation::Deployment, Action::UpdateNodes, selections(pool, current, bounds));
-    // An old set that is not closed would replace each Machine that moves.
     Step::batch(Operation::Deployment, Action::UpdateSets, closed)
+}
+
+pub(super) fn roll(pool: &Snapshot, queue: Option<&Queue>, current: &SetState, bounds: Bounds) -> Option<Step> {
+    let moving = || Step::batch(Operation::Deployment, Action::UpdateMachines, moves(pool, current));
+    let resizing = || queue.is_none().then(|| scaling::apply(pool, sizes(pool, bounds), bounds))?;
+    let selecting = || match queue {
+        Some(queue) => select_admitted(pool, queue),
+        None => Step::batch(Operation::Deployment, Action::UpdateNodes, selections(pool, current, bounds))
+            .map(Step::on_live_read),
+    };
+    close_old_sets(pool)
         .or_else(|| pool.due(Stage::Move, moving()))
-        .or_else(|| pool.due(Stage::Resize, scaling::apply(sizes(pool, bounds), bounds)))
-        .or_else(|| pool.due(Stage::Select, selecting().map(Step::on_live_read)))
+        .or_else(|| pool.due(Stage::Resize, resizing()))
+        .or_else(|| pool.due(Stage::Select, selecting()))
+}
+
+fn select(node: &Arc<Node>) -> Option<Edit<Node>> {
+    Edit::of(node, |node| {
+        [UPDATE_CANDIDATE, UPDATE_SELECTED].into_iter().for_each(|key| node.set_label(key, Some("true")))
+    })
+}
+
+fn select_admitted(pool: &Snapshot, queue: &Queue) -> Option<Step> {
+    let admitted: Vec<_> = queue.admitted().filter(|entry| entry.cause == Cause::InPlaceUpdate).take(BATCH).collect();
+    let edits = admitted.iter().filter_map(|entry| select(&pool.node_of(entry.machine)?));
+    Some(queue.guard(pool, &admitted, Step::batch(Operation::Deployment, Action::UpdateNodes, edits)?))
 }
 
 /// The old sets' Machines with their Nodes, from the oldest set on.
@@ -139,11 +162,11 @@ fn selections(pool: &Snapshot, current: &SetState, bounds: Bounds) -> Vec<Edit<N
     let is_ready =
         |machine: &Machine, node: &Node| *machine.phase() == Phase::Running && node.label(UPDATE_CANDIDATE).is_some();
     let ready: Vec<_> = waiting.iter().filter(|(machine, node)| is_ready(machine, node)).collect();
-    let under_way = selected.iter().map(|(machine, _)| Request { machine, cause: Cause::UnderWay });
-    let asked = under_way.chain(ready.iter().map(|(machine, _)| Request { machine, cause: Cause::InPlaceUpdate }));
-    let answers = disruption::admit(pool, &pool.policy(), &Vec::from_iter(asked), pool.now);
+    let under_way = selected.iter().map(|(machine, _)| Request::new(machine, Cause::UnderWay));
+    let asked = under_way.chain(ready.iter().map(|(machine, _)| Request::new(machine, Cause::InPlaceUpdate)));
+    let answers = disruption::admit(pool, &pool.limits(), &Vec::from_iter(asked), pool.now);
     let picked = ready.iter().zip(&answers[selected.len()..]).filter(|(_, answer)| answer.is_ok()).take(places);
-    picked.filter_map(|((_, node), _)| Edit::of(node, |node| node.set_label(UPDATE_SELECTED, Some("true")))).collect()
+    picked.filter_map(|((_, node), _)| select(node)).collect()
 }
 
 /// Marks an old set's Node as due for an update, and takes that back from one that turns out to be current.

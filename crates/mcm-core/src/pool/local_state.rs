@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -10,6 +11,7 @@ use mcm_api::{Machine, Metadata, OperationType, Phase};
 
 use super::{
     history::History,
+    review::{Review, Sighting},
     step::{BATCH, Operation, RetryKey},
 };
 use crate::{
@@ -21,7 +23,11 @@ use crate::{
     settings::Settings,
     text::clipped,
     time::{after, to_seconds},
+    view::{Node, PodHealth},
 };
+
+/// What a read of pods has found is forgotten after this time.
+const SIGHTING_LASTS: Duration = Duration::from_hours(1);
 
 /// A set as it was when it was last checked for overshoot.
 #[derive(Clone, Debug)]
@@ -50,6 +56,9 @@ pub struct LocalState {
     read_at: Option<Timestamp>,
     /// Objects whose `status.selector` was written, whatever the server kept of it.
     reported: BTreeMap<String, String>,
+    /// By Machine UID.
+    sightings: BTreeMap<String, Sighting>,
+    pub(super) review: Option<Review>,
 }
 
 impl LocalState {
@@ -89,6 +98,16 @@ impl LocalState {
         self.reported.insert(uid.into(), selector.into());
     }
 
+    /// Records the pods on a Machine's Node. The Node is given only if it does not parse, as the snapshot then lacks it.
+    pub fn read_pods(&mut self, machine: &Machine, node: Option<&Node>, pods: &[Arc<PodHealth>], now: Timestamp) {
+        self.sightings.insert(machine.id().into(), Sighting::new(machine, node, pods, now));
+    }
+
+    /// Records how the pods on the canaries are doing.
+    pub fn reviewed(&mut self, review: Review, now: Timestamp) {
+        self.review = Some(Review { ended_at: now, ..review });
+    }
+
     /// Ends every backoff, because a user has changed something that may be the cure.
     pub fn retry_now(&mut self, now: Timestamp) {
         self.failures.reset(now);
@@ -112,6 +131,11 @@ impl LocalState {
                 .extend(terminating.filter(|uid| has_shrunk || self.scaled_down.contains(*uid)).map(String::from));
         }
         self.scaled_down = scaled_down;
+        if !self.sightings.is_empty() {
+            let live: BTreeSet<_> = members.iter().flat_map(|it| &it.machines).map(|machine| machine.id()).collect();
+            self.sightings.retain(|uid, sighting| live.contains(&**uid) && now < after(sighting.at, SIGHTING_LASTS));
+        }
+        self.review.take_if(|review| after(review.at, SIGHTING_LASTS) <= now);
         let member = |set: &str| members.iter().find(|member| member.set.name() == set);
         self.join_backoff.retain(|set, last| {
             let has_joined = |it: &Machine| {
@@ -140,6 +164,10 @@ impl LocalState {
     /// Whether the step waits for its retry.
     pub(super) fn is_backing_off(&self, key: &RetryKey, now: Timestamp) -> bool {
         self.just_failed.contains(key) || self.failures.pending(key, now).is_some()
+    }
+
+    pub(super) fn sighting(&self, machine: &Machine) -> Option<&Sighting> {
+        self.sightings.get(machine.id())
     }
 
     pub(super) fn is_scaled_down(&self, machine: &Machine) -> bool {

@@ -1,11 +1,13 @@
 //! What a rollout puts on Nodes: a taint that steers pods to new ones, and a guard against the autoscaler.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use mcm_api::{
     Machine, Metadata, StrategyType, Taint,
     keys::{
         annotation::{NODES_TAINTED, OUTAGE_SINCE, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_US},
+        condition::PROGRESSING,
         label::{SCALE_UP_DISABLED, UPDATE_CANDIDATE},
         taint::ROLLOUT,
     },
@@ -13,15 +15,18 @@ use mcm_api::{
 
 use super::{
     in_place,
+    queue::Queue,
     snapshot::Snapshot,
     step::{Action, Edit, Operation, Step},
 };
 use crate::{
+    disruption::Hold,
     model::{
         membership::{PoolState, SetState},
         preserve,
-        rollout::is_available,
+        rollout::{is_available, waits_for_policy},
     },
+    time::after,
     view::Node,
 };
 
@@ -37,23 +42,26 @@ pub fn has_rollout_marks(node: &Node) -> bool {
         || node.label(UPDATE_CANDIDATE).is_some()
 }
 
-pub(super) fn mark(pool: &Snapshot) -> Option<Step> {
+pub(super) fn mark(pool: &Snapshot, queue: Option<&Queue>) -> Option<Step> {
     let (deployment, _) = pool.synced_deployment().filter(|_| pool.nodes.is_some())?;
     let is_recreating = pool.uses(StrategyType::Recreate);
-    if pool.is_rolling() && (deployment.spec.paused || pool.current().is_none() && !is_recreating) {
+    if pool.is_rolling() && (deployment.spec.paused || pool.current().is_none() && (queue.is_some() || !is_recreating))
+    {
         return None;
     }
+    let wait = queue.and_then(|queue| queue.wait(pool));
     // The taint is set once, so that an operator can take it off a Node.
     let taint = |member: &SetState| match (pool.is_current(member), member.set.annotation(NODES_TAINTED).is_some()) {
-        (false, false) if !member.live.is_empty() && !is_recreating => Some(true),
+        (false, false) if !member.live.is_empty() && !is_recreating && wait.is_none() => Some(true),
         // Without the note too: a crash may have come between the taints and the note.
         (true, _) => Some(false),
         _ => None,
     };
     let old_ones_serve = pool.old().any(|old| old.wanted > 0 && old.live.iter().any(|machine| is_available(machine)));
-    let guard = match pool.is_rolling() {
-        true => (old_ones_serve && pool.settings.guards_rollouts).then_some(true),
-        false => Some(false),
+    let guard = match wait {
+        Some(Hold::Budget { .. }) if unguarded_at(pool).is_none_or(|at| pool.now < at) => None,
+        None if pool.is_rolling() => (old_ones_serve && pool.settings.guards_rollouts).then_some(true),
+        _ => Some(false),
     };
 
     let edit = |member: &SetState, machine: &Arc<Machine>| {
@@ -87,6 +95,14 @@ pub(super) fn mark(pool: &Snapshot) -> Option<Step> {
     });
     Step::batch(Operation::Nodes, Action::UpdateNodes, nodes)
         .or_else(|| Step::batch(Operation::Nodes, Action::UpdateSets, notes))
+}
+
+/// When a rollout that waits for its turn in a budget lets the autoscaler scale down. Doing so between any two turns
+/// would write every Node twice for each Machine.
+pub(super) fn unguarded_at(pool: &Snapshot) -> Option<Timestamp> {
+    let waiting =
+        pool.deployment?.status.conditions.iter().find(|it| it.kind == PROGRESSING && waits_for_policy(it))?;
+    Some(after(waiting.last_update_time.as_ref()?.0, Duration::from_mins(5)))
 }
 
 fn needs_guard_change(node: &Node, guard: Option<bool>) -> bool {

@@ -8,12 +8,16 @@ use mcm_api::{
     PoolCondition, keys::condition::PROGRESSING,
 };
 
-use super::{conditions::Condition, replicas, snapshot::Snapshot, step::Operation};
+use super::{canary::Trial, queue::Queue, replicas, snapshot::Snapshot, step::Operation};
 use crate::{
-    kit::{names_set, quoted_set},
+    disruption::{Cause, Hold},
+    kit::{Phrase, names_set, quoted_set},
     model::{
         bounds::Bounds,
+        canary,
+        conditions::Condition,
         membership::SetState,
+        readiness::SOAKING,
         rollout::{STALLED, is_available},
     },
     text::{clipped, rfc3339},
@@ -39,6 +43,7 @@ fn stored_condition(deployment: &MachineDeployment) -> Option<&PoolCondition> {
 /// What the condition should say, given the new `counts`.
 pub(super) fn judge(
     pool: &Snapshot,
+    queue: Option<&Queue>,
     deployment: &MachineDeployment,
     bounds: Bounds,
     counts: &MachineDeploymentStatus,
@@ -52,6 +57,10 @@ pub(super) fn judge(
     let set = set_name.map_or("the new set".into(), quoted_set);
     let is_same_set = set_name.zip(stored).is_some_and(|(name, old)| names_set(&old.message, name));
 
+    if let Some(condition) = of_policy(pool, queue) {
+        return condition;
+    }
+
     // Scaling and repairs are no rollout. If they looked like one, the autoscaler would stop scaling down.
     let was_done = was == COMPLETE && is_same_set || was == PAUSED && pool.serving() >= bounds.fewest;
     if is_complete(pool, bounds) || was_done && !pool.is_rolling() && pool.current().is_some() {
@@ -62,7 +71,9 @@ pub(super) fn judge(
                 counts.available_replicas, bounds.replicas
             ),
         };
-        return Condition::holds(COMPLETE, message);
+        let waits =
+            queue.and_then(replacement_hold).map(|hold| format!(" Replacing its aged Machines waits for {hold}."));
+        return Condition::holds(COMPLETE, message + &waits.unwrap_or_default() + &unread_pods(pool));
     }
     if let (None, Some(failure)) = (pool.current(), pool.state.failure(&Operation::Deployment)) {
         return Condition::new(ConditionStatus::False, "MachineSetCreateError", failure.error.message.clone());
@@ -75,8 +86,8 @@ pub(super) fn judge(
         // Recreate makes its set last. Until then, only the generation shows a new template.
         None => counts.observed_generation != before.observed_generation,
     };
-    let is_new = matches!(was, "" | COMPLETE | PAUSED) || has_new_goal;
-    let holder = holder(pool);
+    let is_new = matches!(was, "" | COMPLETE | PAUSED | SOAKING | canary::FAILED) || has_new_goal;
+    let holder = holder(pool, queue) + &unread_pods(pool);
     if was == PAUSED {
         Condition::new(ConditionStatus::Unknown, "DeploymentResumed", format!("Rolling out {set} again. {holder}"))
     } else if !is_new && !has_advanced && (was == STALLED || deadline(pool).is_some_and(|at| at <= pool.now)) {
@@ -88,6 +99,44 @@ pub(super) fn judge(
             ..Condition::holds(reason, format!("Rolling out {set}. {holder}"))
         }
     }
+}
+
+/// The condition of a rollout whose canary has failed or is being watched, or that waits for a policy.
+fn of_policy(pool: &Snapshot, queue: Option<&Queue>) -> Option<Condition> {
+    let set = quoted_set(pool.latest()?.set.name());
+    if let Some((_, evidence)) = pool.rejected() {
+        let outcome = match (pool.current().map(|good| quoted_set(good.set.name())), queue.and_then(Queue::hold)) {
+            (Some(good), Some(hold)) if pool.is_rolling() => format!("Going back to {good} waits for {hold}."),
+            (Some(good), _) if good != set => format!("The pool uses {good}, and its spec is unchanged."),
+            _ => "No earlier set is left to go back to.".into(),
+        };
+        let message = format!("The canary of {set} failed. {}. {outcome}", evidence.trim_end_matches('.'));
+        return Some(Condition::new(ConditionStatus::False, canary::FAILED, message));
+    }
+    if let Some((trial, end)) = Trial::of(pool).and_then(|trial| trial.soaks_until().map(|end| (trial, end))) {
+        let blind = if trial.is_blind() {
+            " It gets no verdict during an outage, or while the cluster is out of sight."
+        } else {
+            ""
+        };
+        let message = format!("The canary of {set} is watched until {}.{blind}{}", rfc3339(end), unread_pods(pool));
+        return Some(Condition::holds(SOAKING, message));
+    }
+    // Gardener accepts only the status True, and with that its autoscaler scales down for no other reason.
+    let hold = queue?.wait(pool)?;
+    Some(Condition::holds(COMPLETE, format!("{set} is the new one. {}{hold}.", Phrase::ROLLOUT_WAITS)))
+}
+
+/// What holds the replacements for age.
+fn replacement_hold<'q>(queue: &'q Queue) -> Option<&'q Hold> {
+    queue.hold().filter(|_| queue.entries.iter().any(|entry| entry.cause == Cause::Age))
+}
+
+fn unread_pods(pool: &Snapshot) -> String {
+    let failure = pool.state.failure(&Operation::Pods).map(|failure| &failure.error.message);
+    failure
+        .map(|error| format!(" Its policy needs the pods of its Nodes, which cannot be read: {error}"))
+        .unwrap_or_default()
 }
 
 /// Whether a new Machine has become available, or an old one is gone. A Machine that is only created, that recovers, or
@@ -113,14 +162,14 @@ fn has_advanced(
 pub(super) fn deadline(pool: &Snapshot) -> Option<Timestamp> {
     let deployment = pool.deployment?;
     let patience = Duration::from_secs(deployment.spec.progress_deadline_seconds?.try_into().ok()?);
-    let condition =
-        stored_condition(deployment).filter(|it| ![COMPLETE, PAUSED, STALLED].contains(&it.reason.as_str()))?;
+    let condition = stored_condition(deployment)
+        .filter(|it| ![COMPLETE, PAUSED, STALLED, SOAKING, canary::FAILED].contains(&it.reason.as_str()))?;
     let matured = pool.current().into_iter().flat_map(|it| &it.live).filter_map(|machine| pool.serves_from(machine));
     Some(after(matured.fold(condition.last_update_time.as_ref()?.0, Timestamp::max), patience))
 }
 
 /// Which Machine holds the rollout, and why: one in trouble, or else the one that has waited longest.
-fn holder(pool: &Snapshot) -> String {
+fn holder(pool: &Snapshot, queue: Option<&Queue>) -> String {
     let awaited = pool.sets.iter().flat_map(|member| {
         let is_current = pool.is_current(member);
         let is_awaited = move |machine: &Machine| match is_current {
@@ -134,10 +183,11 @@ fn holder(pool: &Snapshot) -> String {
         (!has_failed, is_available(machine), machine.phase_since(), machine.name())
     });
     let Some(machine) = gravest else {
-        let hold = pool.current().and_then(|current| replicas::hold(pool, current));
+        let hold = pool.current().and_then(|current| replicas::hold(pool, queue, current));
         let failure =
             || pool.state.failure(&Operation::Create(pool.current()?.name())).map(|it| it.error.message.clone());
-        return hold.or_else(failure).unwrap_or_else(|| "No Machine is on its way in or out.".into());
+        let waits = || queue?.hold().map(|hold| format!("Waiting for {hold}."));
+        return hold.or_else(failure).or_else(waits).unwrap_or_else(|| "No Machine is on its way in or out.".into());
     };
     let why = match (pool.serves_from(machine), machine.status.last_operation.description.as_str()) {
         (Some(from), _) if from > pool.now => {

@@ -2,6 +2,8 @@
 //!
 //! Nothing ties a successor to its predecessor. The set is allowed that many Machines more, and gives one up whenever
 //! it can spare it. So a restart, or an annotation that is taken back, needs no special care.
+//!
+//! In a pool under a policy, the [queue](super::queue) does this along with the other replacements.
 
 use std::sync::Arc;
 
@@ -12,7 +14,7 @@ use mcm_api::{
 
 use super::snapshot::Snapshot;
 use crate::{
-    disruption::{self, Cause, Policy, Request},
+    disruption::{self, Cause, Limits, Request},
     model::membership::SetState,
     text::some_of,
 };
@@ -22,6 +24,9 @@ pub(super) fn is_requested(machine: &Machine) -> bool {
 }
 
 fn requested<'a>(pool: &Snapshot, member: &SetState<'a>) -> Vec<&'a Arc<Machine>> {
+    if pool.has_queue() {
+        return Vec::new();
+    }
     let can_go = |machine: &Machine| pool.errors.of(machine).is_none() && machine.label(UPDATE_RESULT).is_none();
     member.live.iter().copied().filter(|machine| is_requested(machine) && can_go(machine)).collect()
 }
@@ -31,7 +36,7 @@ fn requested<'a>(pool: &Snapshot, member: &SetState<'a>) -> Vec<&'a Arc<Machine>
 fn limits(pool: &Snapshot, member: &SetState) -> Option<(usize, usize)> {
     let is_alone = pool.sets.iter().all(|other| Arc::ptr_eq(other.set, member.set) || other.is_empty());
     let is_steady = pool.deployment.is_none_or(|it| it.spec.paused || pool.is_current(member));
-    if !is_alone || !is_steady || member.wanted == 0 {
+    if !is_alone || !is_steady || member.wanted == 0 || pool.has_queue() {
         return None;
     }
     // Recreate has no bounds of its own, and nor has a set that stands alone.
@@ -39,7 +44,8 @@ fn limits(pool: &Snapshot, member: &SetState) -> Option<(usize, usize)> {
         return Some((1, member.wanted));
     };
     let bounds = bounds.as_ref().ok()?;
-    Some(match bounds.most - bounds.replicas {
+    // A pool under a policy may have been paused with successors in its size.
+    Some(match bounds.most.saturating_sub(bounds.replicas.max(if pool.terms.is_some() { member.wanted } else { 0 })) {
         0 => (0, bounds.fewest),
         surge => (surge, member.wanted),
     })
@@ -55,8 +61,8 @@ pub(super) fn allowance(pool: &Snapshot, member: &SetState) -> usize {
 /// Whether a surplus takes the annotated Machines first. Outside a rollout nothing else keeps it from taking one whose
 /// successor does not serve yet.
 pub(super) fn go_first(pool: &Snapshot, member: &SetState) -> bool {
-    pool.is_rolling() && limits(pool, member).is_none()
-        || member.live.iter().all(|machine| disruption::holds_place(pool, machine))
+    (pool.is_rolling() || pool.has_queue()) && limits(pool, member).is_none()
+        || member.live.iter().all(|machine| pool.is_serving(machine) || is_requested(machine))
 }
 
 /// How many of the Machines that the set lacks must wait for their predecessors to be gone, as it may not surge.
@@ -77,8 +83,8 @@ pub(super) fn victims<'a>(pool: &Snapshot, member: &SetState<'a>) -> Vec<&'a Arc
     let mut machines = requested(pool, member);
     let Some((_, min_in_place)) = limits(pool, member).filter(|_| !machines.is_empty()) else { return Vec::new() };
     machines.sort_by_key(|machine| (pool.is_serving(machine), machine.created_at(), machine.name()));
-    let asked: Vec<_> = machines.iter().map(|machine| Request { machine, cause: Cause::Requested }).collect();
-    let answers = disruption::admit(pool, &Policy { min_in_place, ..pool.policy() }, &asked, pool.now);
+    let asked: Vec<_> = machines.iter().map(|machine| Request::new(machine, Cause::Requested)).collect();
+    let answers = disruption::admit(pool, &Limits { min_in_place, ..pool.limits() }, &asked, pool.now);
     machines.into_iter().zip(answers).filter_map(|(machine, answer)| answer.ok().and(Some(machine))).collect()
 }
 

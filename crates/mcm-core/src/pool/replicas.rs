@@ -13,20 +13,21 @@ use mcm_api::{
 };
 
 use super::{
-    adoption, autoscaler, history, replace, scaling, set,
+    adoption, autoscaler, history, protection,
+    queue::{self, Queue},
+    replace, report, scaling, set,
     snapshot::Snapshot,
     step::{Action, BATCH, Operation, Step},
 };
 use crate::{
-    disruption::{self, Cause, Request},
-    kit::{Wait, WaitCode},
+    disruption::{self, Cause, Hold, Request},
     model::{
         membership::SetState,
         preserve::{self, Wish},
         rollout::is_orphaning,
         selector::{self, selects},
     },
-    text::{rfc3339, some_of},
+    text::{go_duration, rfc3339, some_of},
 };
 
 pub(super) fn delete(pool: &Snapshot, member: &SetState) -> Option<Step> {
@@ -40,6 +41,12 @@ pub(super) fn delete(pool: &Snapshot, member: &SetState) -> Option<Step> {
             some => some.into_iter().filter_map(|(machine, answer)| answer.ok().and(Some(machine))).collect(),
         },
     };
+    // A scale-down prefers Machines that nothing protects.
+    let is_chosen = |machine: &Machine| *machine.phase() != Phase::Failed && !autoscaler::is_chosen(pool, machine);
+    let chosen = victims.iter().copied().take(BATCH).filter(|machine| member.wanted > 0 && is_chosen(machine));
+    if let Some(read) = protection::read_to_prefer(pool, chosen) {
+        return Some(read);
+    }
     let removals = victims.into_iter().map(|machine| (Arc::clone(machine), removal(pool, member, machine)));
     let step = Step::batch(Operation::Delete(member.name()), action, removals)?;
     // A Machine was given up on a live read of its pool, and is deleted only if it has not changed. The others matter
@@ -52,6 +59,25 @@ pub(super) fn delete(pool: &Snapshot, member: &SetState) -> Option<Step> {
     Some(if are_repairs && !may_be_preserved { step.on_live_owners() } else { step.on_live_read() })
 }
 
+/// Deletes those of the set's Machines that the queue admits.
+pub(super) fn delete_admitted(pool: &Snapshot, queue: &Queue, member: &SetState) -> Option<Step> {
+    (pool.has_queue() && member.problem.is_none()).then_some(())?;
+    let is_own = |machine: &Machine| machine.controller().is_some_and(|set| set.uid == member.set.id());
+    let admitted = queue.admitted().filter(|entry| entry.cause != Cause::InPlaceUpdate && is_own(entry.machine));
+    let admitted: Vec<_> = admitted.take(BATCH).collect();
+    let removals = admitted.iter().map(|entry| {
+        let why = match entry.cause {
+            Cause::Requested => return (Arc::clone(entry.machine), removal(pool, member, entry.machine)),
+            Cause::Age => format!("Its maxAge is {}.", go_duration(queue.terms.max_age().unwrap_or_default())),
+            Cause::FailedCanary => pool.rejected().map_or("", |(_, evidence)| evidence).into(),
+            _ => String::new(),
+        };
+        (Arc::clone(entry.machine), history::entry(entry.machine, report::removal_cause(entry.cause), &why))
+    });
+    let action = |machines| Action::DeleteMachines(Arc::clone(member.set), machines);
+    Some(queue.guard(pool, &admitted, Step::batch(Operation::Delete(member.name()), action, removals)?))
+}
+
 /// Whether it goes whatever its siblings are. A preserved Machine goes only as a surplus, which they decide.
 fn is_repair(machine: &Machine, now: Timestamp) -> bool {
     *machine.phase() == Phase::Failed
@@ -62,7 +88,8 @@ fn is_repair(machine: &Machine, now: Timestamp) -> bool {
 /// Why the set deletes this Machine.
 fn removal(pool: &Snapshot, member: &SetState, machine: &Machine) -> Removal {
     let (operation, entry) = (&machine.status.last_operation, |cause, why: &str| history::entry(machine, cause, why));
-    let is_rolled = pool.deployment.is_some_and(|it| !it.spec.paused) && !pool.is_current(member);
+    let is_rolled =
+        pool.deployment.is_some_and(|it| !it.spec.paused) && !pool.is_current(member) && pool.terms.is_none();
     if member.set.is_deleting() {
         entry(RemovalCause::User, "Its set or deployment was deleted.")
     } else if autoscaler::is_removed_by_user(pool, machine) {
@@ -74,6 +101,8 @@ fn removal(pool: &Snapshot, member: &SetState, machine: &Machine) -> Removal {
         entry(RemovalCause::Autoscaler, "")
     } else if let Some(note) = machine.annotation(REPLACE) {
         entry(RemovalCause::User, &format!("It had the annotation {REPLACE}: {note}"))
+    } else if let Some((_, evidence)) = pool.rejected().filter(|_| is_rolled) {
+        entry(RemovalCause::CanaryFailed, evidence)
     } else {
         entry(if is_rolled { RemovalCause::Rollout } else { RemovalCause::ScaleDown }, "")
     }
@@ -81,7 +110,7 @@ fn removal(pool: &Snapshot, member: &SetState, machine: &Machine) -> Removal {
 
 /// Why the set does not delete the Machines that it has too many.
 pub(super) fn deletion_hold(pool: &Snapshot, member: &SetState) -> Option<String> {
-    let until = pool.policy().outage_hold(pool.outage(), pool.now)?.deadline?;
+    let until = pool.limits().outage_hold(pool.outage(), pool.now)?.deadline?;
     let victims = if member.set.is_deleting() || member.problem.is_some() { Vec::new() } else { victims(pool, member) };
     let names = some_of(victims.iter().filter(|(_, answer)| answer.is_err()).map(|(machine, _)| machine.name()), 3);
     let hold =
@@ -91,7 +120,7 @@ pub(super) fn deletion_hold(pool: &Snapshot, member: &SetState) -> Option<String
 
 /// The Machines that are to go, each with whether it may now. One that an outage holds still counts as the surplus, so
 /// that no other goes in its place.
-fn victims<'a>(pool: &Snapshot, member: &SetState<'a>) -> Vec<(&'a Arc<Machine>, Result<(), Wait>)> {
+fn victims<'a>(pool: &Snapshot, member: &SetState<'a>) -> Vec<(&'a Arc<Machine>, Result<(), Hold>)> {
     // A Machine that is about to be released or preserved is not ours to delete.
     let selector = selector::parse(&member.set.spec.selector).unwrap_or_default();
     let to_preserve = set::auto_preserve(pool, member);
@@ -127,14 +156,14 @@ fn victims<'a>(pool: &Snapshot, member: &SetState<'a>) -> Vec<(&'a Arc<Machine>,
         false if autoscaler::is_chosen(pool, machine) => Cause::AutoscalerSurplus,
         false => Cause::Surplus,
     };
-    let asked: Vec<_> = candidates.iter().map(|machine| Request { machine, cause: cause(machine) }).collect();
-    let answers = disruption::admit(pool, &pool.policy(), &asked, pool.now);
-    let must_stay = |answer: &Result<(), Wait>| answer.as_ref().is_err_and(|wait| wait.code == WaitCode::Availability);
+    let asked: Vec<_> = candidates.iter().map(|machine| Request::new(machine, cause(machine))).collect();
+    let answers = disruption::admit(pool, &pool.limits(), &asked, pool.now);
+    let must_stay = |answer: &Result<(), Hold>| *answer == Err(Hold::Availability);
     candidates.into_iter().zip(answers).filter(|(_, answer)| !must_stay(answer)).take(to_go).collect()
 }
 
 /// Of a surplus, the lowest goes first.
-fn deletion_rank(pool: &Snapshot, machine: &Machine, requested_go_first: bool) -> impl Ord + use<> {
+pub(super) fn deletion_rank(pool: &Snapshot, machine: &Machine, requested_go_first: bool) -> impl Ord + use<> {
     let preservation = preserve::is_preserved(machine, pool.now)
         .then(|| (Wish::of(machine) != Some(Wish::Auto), preserve::expiry(machine).unwrap_or(Timestamp::MAX)));
     let asked_at = autoscaler::asked_at(pool, machine);
@@ -152,38 +181,54 @@ fn deletion_rank(pool: &Snapshot, machine: &Machine, requested_go_first: bool) -
         false => (preservation, priority, 2),
         true => (preservation, priority, 3),
     };
-    (preservation, priority, marked_at, turn, phase, machine.created_at(), machine.name().to_owned())
+    let is_protected = turn > 1 && protection::protector(pool, machine).is_some();
+    (preservation, is_protected, priority, marked_at, turn, phase, machine.created_at(), machine.name().to_owned())
 }
 
-pub(super) fn create(pool: &Snapshot, member: &SetState) -> Option<Step> {
-    let number = missing(pool, member).min(room(pool, member)).min(BATCH);
-    if number == 0 || hold(pool, member).is_some() || !member.set.has_finalizer(finalizer::MANAGER) {
+pub(super) fn create(pool: &Snapshot, queue: Option<&Queue>, member: &SetState) -> Option<Step> {
+    let number = missing(pool, queue, member).min(room(pool, queue, member)).min(BATCH);
+    if number == 0 || hold(pool, queue, member).is_some() || !member.set.has_finalizer(finalizer::MANAGER) {
         return None;
     }
     let step = Step::new(Operation::Create(member.name()), Action::CreateMachines(Arc::clone(member.set), number));
     // A set that starts from nothing may be about to see Machines that were restored with it. One that surges must
     // not count on room that is gone.
-    let surges = pool.is_rolling() || replace::allowance(pool, member) > 0;
+    let has_successors = queue.is_some_and(|queue| member.wanted > queue.bounds.replicas);
+    let surges = pool.is_rolling() || has_successors || replace::allowance(pool, member) > 0;
     Some(if member.total() == 0 || surges { step.on_live_read() } else { step })
 }
 
 /// Machines that it has yet to adopt count as there.
-fn missing(pool: &Snapshot, member: &SetState) -> usize {
+fn missing(pool: &Snapshot, queue: Option<&Queue>, member: &SetState) -> usize {
     let is_leaving = pool.deployment.is_some_and(|deployment| deployment.is_deleting() && !is_orphaning(&**deployment));
     let present = member.live.len() + adoption::adoptable(&member.set.spec.selector, pool.unowned).count();
-    match member.problem.is_some() || is_leaving {
-        true => 0,
-        false if present > member.live.len() => member.wanted.saturating_sub(present),
-        false => {
+    match queue.filter(|_| pool.has_queue()) {
+        _ if member.problem.is_some() || is_leaving => 0,
+        Some(queue) if queue.grower(pool).is_none_or(|grower| grower.set.id() != member.set.id()) => 0,
+        _ if present > member.live.len() => member.wanted.saturating_sub(present),
+        Some(queue) => member.wanted.saturating_sub(present + deferred(pool, queue, member)),
+        None => {
             member.wanted.saturating_sub(present + replace::deferred(pool, member)).max(replace::missing(pool, member))
         }
     }
 }
 
+/// How many successors must wait for their predecessors to be gone, as the pool may not surge.
+fn deferred(pool: &Snapshot, queue: &Queue, member: &SetState) -> usize {
+    let was_expired = |machine: &Machine| {
+        queue::expiry(pool, queue.terms, machine).is_some_and(|at| Some(at) <= machine.deleted_at())
+    };
+    let leaving =
+        member.machines.iter().filter(|it| it.is_deleting() && (replace::is_requested(it) || was_expired(it)));
+    if queue.bounds.most > queue.bounds.replicas { 0 } else { leaving.count() }
+}
+
 /// How many more Machines may exist.
-fn room(pool: &Snapshot, member: &SetState) -> usize {
+fn room(pool: &Snapshot, queue: Option<&Queue>, member: &SetState) -> usize {
+    let is_recreating =
+        pool.uses(StrategyType::Recreate) && pool.is_rolling() && queue.is_none_or(|it| it.is_recreating);
     match pool.synced_deployment() {
-        Some((deployment, _)) if pool.uses(StrategyType::Recreate) && pool.is_rolling() && !deployment.spec.paused => 0,
+        Some((deployment, _)) if is_recreating && !deployment.spec.paused => 0,
         // A paused edit is no rollout yet: the one set in use repairs itself as ever.
         Some((_, bounds)) if pool.sets.iter().any(|other| !Arc::ptr_eq(other.set, member.set) && !other.is_empty()) => {
             bounds.most.saturating_sub(pool.total())
@@ -193,8 +238,8 @@ fn room(pool: &Snapshot, member: &SetState) -> usize {
 }
 
 /// Why the set does not create the Machines that it lacks.
-pub(super) fn hold(pool: &Snapshot, member: &SetState) -> Option<String> {
-    if missing(pool, member) == 0 {
+pub(super) fn hold(pool: &Snapshot, queue: Option<&Queue>, member: &SetState) -> Option<String> {
+    if missing(pool, queue, member) == 0 {
         return None;
     }
     if member.set.label(FREEZE).is_some() {
@@ -204,6 +249,6 @@ pub(super) fn hold(pool: &Snapshot, member: &SetState) -> Option<String> {
     } else if let Some(last) = pool.state.join_backoff(member.set.name(), pool.now) {
         Some(format!("The next Machine is created at {}. {}", rfc3339(last.retry_at), last.error.message))
     } else {
-        (room(pool, member) == 0).then(|| "No Machine is created until others of the rollout are gone.".into())
+        (room(pool, queue, member) == 0).then(|| "No Machine is created until others of the rollout are gone.".into())
     }
 }

@@ -6,8 +6,8 @@ use mcm_api::{
     MachineDeployment, MachineSet, Metadata,
     keys::{
         annotation::{
-            CHANGE_CAUSE, DESIRED_REPLICAS, MAX_REPLICAS, NODES_TAINTED, REMOVED_BY_USER, REVISION, REVISION_HISTORY,
-            SCALER_TIME, TRIGGER_DELETION, UNFREEZE,
+            CANARY, CHANGE_CAUSE, DESIRED_REPLICAS, MAX_REPLICAS, NODES_TAINTED, REMOVED_BY_USER, REVISION,
+            REVISION_HISTORY, SCALED_DOWN_TO, SCALER_TIME, TRIGGER_DELETION, UNFREEZE,
         },
         label::TEMPLATE_HASH,
     },
@@ -19,11 +19,14 @@ use super::{
 };
 use crate::{
     kit::Event,
-    model::rollout::{same_template, with_settings},
+    model::{
+        canary::Canary,
+        rollout::{revision, same_template, with_settings},
+    },
 };
 
 /// Annotations that do not pass between a deployment and its sets.
-const PRIVATE: [&str; 9] = [
+const PRIVATE: [&str; 11] = [
     "kubectl.kubernetes.io/last-applied-configuration",
     REVISION,
     REVISION_HISTORY,
@@ -33,14 +36,11 @@ const PRIVATE: [&str; 9] = [
     UNFREEZE,
     TRIGGER_DELETION,
     REMOVED_BY_USER,
+    CANARY,
+    SCALED_DOWN_TO,
 ];
 /// How many earlier numbers a set remembers.
 const MOST_HISTORY: usize = 100;
-
-/// The revision of a set or deployment, or 0.
-pub fn revision(object: &impl Metadata) -> i64 {
-    object.annotation(REVISION).and_then(|text| text.parse().ok()).unwrap_or(0)
-}
 
 fn history(set: &MachineSet) -> impl DoubleEndedIterator<Item = i64> {
     set.annotation(REVISION_HISTORY).unwrap_or("").split(',').filter_map(|number| number.parse().ok())
@@ -74,6 +74,7 @@ pub(super) fn roll_back(pool: &Snapshot, deployment: &Arc<MachineDeployment>) ->
     let wanted = deployment.spec.rollback_to.as_ref()?.revision;
     let sets = || pool.sets.iter().map(|member| &**member.set);
     let target = match wanted {
+        0 if pool.rejected().is_some() => pool.current().map(|good| &**good.set),
         0 => pool.old().map(|old| &**old.set).max_by_key(|set| revision(*set)),
         _ => {
             sets().find(|set| revision(*set) == wanted).or_else(|| sets().find(|set| history(set).any(|n| n == wanted)))
@@ -110,6 +111,9 @@ pub(super) fn clean_up(pool: &Snapshot, deployment: &MachineDeployment) -> Optio
     let mut old: Vec<_> = pool.old().filter(|old| !old.set.is_deleting()).collect();
     old.sort_by_key(|old| revision(&**old.set));
     let beyond = old.iter().take(old.len().saturating_sub(limit));
-    let empty = beyond.filter(|old| old.is_empty()).map(|old| Arc::clone(old.set));
+    // A canary keeps its verdict on its set, and needs the last good one to go back to.
+    let rejected = pool.rejected().map(|(rejected, _)| rejected.name());
+    let needed = rejected.or(pool.canary().filter(Canary::is_undecided).map(|canary| canary.previous));
+    let empty = beyond.filter(|old| old.is_empty() && Some(old.name()) != needed).map(|old| Arc::clone(old.set));
     Step::batch(Operation::Deployment, Action::DeleteSets, empty).map(Step::on_live_read)
 }

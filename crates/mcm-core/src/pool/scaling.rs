@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use mcm_api::{
     MachineSet, Metadata, StrategyType,
-    keys::annotation::{DESIRED_REPLICAS, MAX_REPLICAS},
+    keys::annotation::{DESIRED_REPLICAS, MAX_REPLICAS, SCALED_DOWN_TO},
 };
 
 use super::{
@@ -50,10 +50,16 @@ pub(super) fn scaled_event(set: &MachineSet, from: usize, to: usize) -> Option<E
 }
 
 /// The step that brings about these sizes. Sets shrink before others grow.
-pub(super) fn apply(mut sizes: Sizes, bounds: Bounds) -> Option<Step> {
+pub(super) fn apply(pool: &Snapshot, mut sizes: Sizes, bounds: Bounds) -> Option<Step> {
     sizes.retain(|(member, size)| !member.set.is_deleting() && (member.wanted != *size || is_stale(member, bounds)));
     sizes.sort_by_key(|(member, size)| *size > member.wanted);
-    let edits = sizes.iter().filter_map(|(member, size)| Edit::of(member.set, |set| resize(set, *size, bounds)));
+    let edits = sizes.iter().filter_map(|(member, size)| {
+        Edit::of(member.set, |set| {
+            resize(set, *size, bounds);
+            let is_scaled_down = pool.terms.is_some() && *size < member.live.len();
+            set.set_annotation(SCALED_DOWN_TO, is_scaled_down.then(|| size.to_string()).as_deref());
+        })
+    });
     let events = sizes.iter().filter_map(|(member, size)| scaled_event(member.set, member.wanted, *size));
     Some(Step::batch(Operation::Deployment, Action::UpdateSets, edits)?.with_events(events))
 }

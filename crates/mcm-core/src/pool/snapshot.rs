@@ -13,8 +13,9 @@ use super::{
     step::{LiveRead, Operation, Stage, Step},
 };
 use crate::{
-    disruption::Policy,
+    disruption::Limits,
     model::{bounds::Bounds, membership::PoolState},
+    policy::{Grant, Terms},
     view::Node,
 };
 
@@ -50,6 +51,12 @@ pub struct Snapshot<'a> {
     pub done: &'a BTreeSet<Operation>,
     /// Which controllers run.
     pub enabled: Enabled,
+    /// The policies that select the deployment. With them, all of its Nodes must be given.
+    pub terms: Option<&'a Terms>,
+    /// Its share of their budgets, for its present [`demand`](super::demand).
+    pub grant: &'a Grant,
+    /// The Machines, by UID, whose pods were read in this reconcile, with no other step since.
+    pub pods_read: &'a BTreeSet<String>,
 }
 
 impl<'a> Deref for Snapshot<'a> {
@@ -68,11 +75,31 @@ impl<'a> Snapshot<'a> {
         done: &'a BTreeSet<Operation>,
         enabled: Enabled,
     ) -> Self {
-        Self { pool, other_sets: &[], unowned: &[], nodes: None, state, live_read: None, done, enabled }
+        const NONE: &BTreeSet<String> = &BTreeSet::new();
+        const UNLIMITED: &Grant = &Grant::UNLIMITED;
+        let (terms, grant, pods_read) = (None, UNLIMITED, NONE);
+        Self {
+            pool,
+            other_sets: &[],
+            unowned: &[],
+            nodes: None,
+            state,
+            live_read: None,
+            done,
+            enabled,
+            terms,
+            grant,
+            pods_read,
+        }
     }
 
     pub(super) fn node_of(&self, machine: &Machine) -> Option<Arc<Node>> {
         self.nodes?.get(machine.name()).cloned()
+    }
+
+    /// Whether its Nodes should be known, and are not.
+    pub(super) fn is_out_of_sight(&self) -> bool {
+        self.settings.has_target && self.nodes.is_none()
     }
 
     /// The deployment and its bounds, if it is ours to sync, valid, and there to stay.
@@ -81,13 +108,21 @@ impl<'a> Snapshot<'a> {
         Some((self.deployment.filter(|it| self.enabled.deployments && !it.is_deleting())?, bounds))
     }
 
+    /// Whether the [queue](super::queue) sizes the sets. A pool that is paused, or lacks its new set, scales as it would
+    /// without a policy.
+    pub(super) fn has_queue(&self) -> bool {
+        self.terms.is_some()
+            && self.synced_deployment().is_some_and(|(deployment, _)| !deployment.spec.paused)
+            && self.current().is_some_and(|current| !current.set.is_deleting())
+    }
+
     /// The limits on its disruptions. Only a rollout must keep Machines available.
-    pub(super) fn policy(&self) -> Policy {
+    pub(super) fn limits(&self) -> Limits<'a> {
         let rollout = self.synced_deployment().filter(|_| self.is_rolling() && !self.uses(StrategyType::Recreate));
-        Policy {
+        Limits {
             min_available: rollout.map_or(0, |(_, bounds)| bounds.fewest),
             marks_outages: false,
-            ..Policy::new(self.settings)
+            ..Limits::new(self.settings)
         }
     }
 

@@ -10,14 +10,16 @@ use mcm_api::{
 };
 
 use super::{
-    conditions::{Condition, Conditions},
-    overshoot, progress, replace, replicas,
+    overshoot, progress,
+    queue::Queue,
+    replace, replicas,
     snapshot::Snapshot,
     step::{Action, BATCH, Operation, Step},
 };
 use crate::{
     kit::{Event, Phrase},
     model::{
+        conditions::{Condition, Conditions},
         managed_keys,
         membership::{SetState, stored},
         preserve::{self, Wish},
@@ -30,7 +32,7 @@ use crate::{
     time::to_seconds,
 };
 
-pub(super) fn of_set(pool: &Snapshot, member: &SetState) -> Option<Step> {
+pub(super) fn of_set(pool: &Snapshot, queue: Option<&Queue>, member: &SetState) -> Option<Step> {
     let (set, machines) = (member.set, &member.machines);
     let number = |holds: &dyn Fn(&Machine) -> bool| stored(machines.iter().filter(|machine| holds(machine)).count());
     let labels = managed_keys::inherited(&set.spec.template.metadata).labels;
@@ -48,12 +50,12 @@ pub(super) fn of_set(pool: &Snapshot, member: &SetState) -> Option<Step> {
         failed_machines: failed(member).take(BATCH).collect(),
     };
     let mut conditions = Conditions { list: &mut status.conditions, has_update_time: false, now: pool.now };
-    conditions.set(REPLICA_FAILURE, replica_failure(pool, member));
+    conditions.set(REPLICA_FAILURE, replica_failure(pool, queue, member));
     conditions.set(JOIN_FAILURE, join_failure(pool, member));
     conditions.set(FROZEN, frozen(pool, member));
     conditions.set_readiness(&readiness::of_set(pool, set.name(), conditions.list)?);
     let holds = [
-        (OperationType::Create, replicas::hold(pool, member)),
+        (OperationType::Create, replicas::hold(pool, queue, member)),
         (OperationType::Delete, replicas::deletion_hold(pool, member).or_else(|| replace::hold(pool, member))),
     ];
     let (kind, description) = holds.into_iter().find_map(|(kind, hold)| Some((kind, hold?))).unwrap_or_default();
@@ -76,14 +78,14 @@ pub(super) fn of_set(pool: &Snapshot, member: &SetState) -> Option<Step> {
     )
 }
 
-pub(super) fn of_deployment(pool: &Snapshot) -> Option<Step> {
+pub(super) fn of_deployment(pool: &Snapshot, queue: Option<&Queue>) -> Option<Step> {
     let deployment = pool.deployment.filter(|_| pool.enabled.deployments)?;
     let number = |holds: fn(&Machine) -> bool| pool.live().filter(|machine| holds(machine)).count();
     let (available, preserved) = (number(is_available), number(preserve::is_failed_and_kept));
     let wanted: usize = pool.sets.iter().map(|member| member.wanted).sum();
     let mut status = MachineDeploymentStatus {
         replicas: stored(pool.total()),
-        updated_replicas: stored(pool.current().map_or(0, SetState::total)),
+        updated_replicas: stored(pool.latest().map_or(0, SetState::total)),
         ready_replicas: stored(number(is_ready)),
         available_replicas: stored(available),
         unavailable_replicas: stored(wanted.saturating_sub(available)),
@@ -95,7 +97,7 @@ pub(super) fn of_deployment(pool: &Snapshot) -> Option<Step> {
     };
 
     let progress =
-        pool.synced_deployment().map(|(_, bounds)| (bounds, progress::judge(pool, deployment, bounds, &status)));
+        pool.synced_deployment().map(|(_, bounds)| (bounds, progress::judge(pool, queue, deployment, bounds, &status)));
     let mut conditions = Conditions { list: &mut status.conditions, has_update_time: true, now: pool.now };
     if let Some((bounds, progress)) = progress {
         let availability = match available + preserved >= bounds.fewest {
@@ -111,7 +113,7 @@ pub(super) fn of_deployment(pool: &Snapshot) -> Option<Step> {
         message: format!("MachineSet {}: {}", member.name(), wanted.message),
         ..wanted
     };
-    let of_sets = |find: fn(&Snapshot, &SetState) -> Option<Condition>| {
+    let of_sets = |find: &dyn Fn(&Snapshot, &SetState) -> Option<Condition>| {
         pool.sets.iter().rev().find_map(|it| Some(named(it, find(pool, it)?)))
     };
     let invalid = pool.bounds.as_ref().and_then(|bounds| bounds.as_ref().err()).map(invalid_spec);
@@ -120,9 +122,12 @@ pub(super) fn of_deployment(pool: &Snapshot) -> Option<Step> {
             .failure(&Operation::Deployment)
             .map(|failure| Condition::holds("FailedUpdate", &failure.error.message))
     };
-    conditions.set(REPLICA_FAILURE, invalid.or_else(|| of_sets(replica_failure)).or_else(failed_sync));
-    conditions.set(JOIN_FAILURE, of_sets(join_failure));
-    conditions.set(FROZEN, of_sets(frozen));
+    conditions.set(
+        REPLICA_FAILURE,
+        invalid.or_else(|| of_sets(&|pool, member| replica_failure(pool, queue, member))).or_else(failed_sync),
+    );
+    conditions.set(JOIN_FAILURE, of_sets(&join_failure));
+    conditions.set(FROZEN, of_sets(&frozen));
     conditions.set_readiness(&readiness::of_deployment(pool, conditions.list)?);
 
     let was_written = pool.state.has_reported(deployment.id(), &status.selector);
@@ -161,10 +166,10 @@ fn invalid_spec(invalid: &Invalid) -> Condition {
     Condition::holds(INVALID_SPEC, readiness::invalid_message(invalid))
 }
 
-fn replica_failure(pool: &Snapshot, member: &SetState) -> Option<Condition> {
+fn replica_failure(pool: &Snapshot, queue: Option<&Queue>, member: &SetState) -> Option<Condition> {
     let delayed = || {
         pool.state.join_backoff(member.set.name(), pool.now)?;
-        Some(Condition::holds("FailedCreate", replicas::hold(pool, member)?))
+        Some(Condition::holds("FailedCreate", replicas::hold(pool, queue, member)?))
     };
     member.problem.as_ref().map(invalid_spec).or_else(|| failed_write(pool, member)).or_else(delayed)
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use mcm_api::{Machine, MachineDeployment, MachineDeploymentStatus, MachineSet, MachineSetStatus, Removal};
 
+use super::review::Review;
 use crate::{kit::Event, view::Node};
 
 /// The most objects that one step writes.
@@ -15,6 +16,10 @@ pub const BATCH: usize = 100;
 pub enum Operation {
     /// A fresh read.
     Read,
+    /// The same of all pools that share a budget.
+    Budget,
+    /// Reading what runs on some Nodes.
+    Pods,
     /// A write to the deployment, or one by which it syncs its sets.
     Deployment,
     /// Marking the Nodes of a rollout.
@@ -43,7 +48,7 @@ impl Operation {
         match self {
             Self::Freeze(set) | Self::Set(set) | Self::Create(set) | Self::Delete(set) => Some(set),
             Self::Status(set) => set.as_deref(),
-            Self::Read | Self::Deployment | Self::Nodes => None,
+            Self::Read | Self::Budget | Self::Pods | Self::Deployment | Self::Nodes => None,
         }
     }
 }
@@ -62,6 +67,8 @@ pub(super) enum Stage {
     Select,
     CleanUp,
     Preserve,
+    Canary,
+    Protect,
 }
 
 /// What a [`Step`] is retried by: its work, and which part of that work it is.
@@ -97,6 +104,8 @@ pub enum LiveRead {
     Owners,
     /// Their Machines too.
     Pool,
+    /// Every other pool too. No other may be disrupted from this read until the step that needs it is done.
+    Budget,
 }
 
 /// One thing to do.
@@ -105,6 +114,10 @@ pub enum LiveRead {
 pub enum Action {
     /// Read past the cache.
     LiveRead(LiveRead),
+    /// Read these Machines' Nodes and pods past the cache, for [`LocalState::read_pods`](super::LocalState::read_pods).
+    ReadPods(Vec<Arc<Machine>>),
+    /// Find out how the pods on the canaries are doing.
+    ReviewCanaries(Box<Review>),
     /// Write the deployment's metadata and spec.
     UpdateDeployment(Box<Edit<MachineDeployment>>),
     /// Write its status.
@@ -146,6 +159,11 @@ impl Step {
     /// What it is retried by.
     pub fn retry_key(&self) -> RetryKey {
         RetryKey { operation: self.operation.clone(), stage: self.stage }
+    }
+
+    /// Whether it takes from a budget that other pools share.
+    pub fn takes_budget(&self) -> bool {
+        self.live_read == Some(LiveRead::Budget) && self.operation != Operation::Pods
     }
 
     pub(super) fn new(operation: Operation, action: Action) -> Self {

@@ -6,6 +6,7 @@ mod metadata;
 mod node;
 mod pdb;
 mod pod;
+mod pod_health;
 
 use std::collections::BTreeMap;
 
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use node::{AttachedVolume, Node, NodeSpec, NodeStatus};
 pub use pdb::Pdb;
 pub use pod::{Name, Pod, Toleration};
+pub use pod_health::PodHealth;
 
 /// Gives a view the group, version and kind of the full type.
 macro_rules! view_of {
@@ -44,6 +46,7 @@ macro_rules! view_of {
 }
 view_of!(Node, api::core::v1::Node);
 view_of!(Pod, api::core::v1::Pod);
+view_of!(PodHealth, api::core::v1::Pod);
 view_of!(Secret, api::core::v1::Secret);
 view_of!(Pdb, api::policy::v1::PodDisruptionBudget);
 view_of!(Attachment, api::storage::v1::VolumeAttachment);

@@ -65,6 +65,9 @@ impl Repairs {
         if let Some((set, tally)) = caches.set_of(machine).zip(self.tallies.get(&group)) {
             let deployment = caches.deployment_of(&set).map(|deployment| deployment.or_empty());
             health = health.in_set(&set.or_empty(), tally, deployment.as_deref());
+            let terms = deployment.as_deref().and_then(|deployment| caches.terms_of(deployment));
+            let replicas = deployment.map_or(0, |it| it.spec.replicas.try_into().unwrap_or(0));
+            health.max_repairs = terms.and_then(|it| it.max_repairs(replicas).map(|(most, by)| (most, by.into())));
         }
         let first = self.waiting.get(&group).and_then(Waiting::first);
         health.is_behind_others = first.is_some_and(|first| first != machine.name());
@@ -139,6 +142,11 @@ impl Repairs {
     /// The first in the line of each of these groups.
     pub fn firsts(&self, groups: &[String]) -> Vec<String> {
         groups.iter().filter_map(|group| self.waiting.get(group)?.first()).cloned().collect()
+    }
+
+    /// The first in every line.
+    pub fn all_firsts(&self) -> Vec<String> {
+        self.waiting.values().filter_map(Waiting::first).cloned().collect()
     }
 
     pub fn all_waiting(&self, groups: &[String]) -> Vec<String> {

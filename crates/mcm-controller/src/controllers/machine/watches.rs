@@ -40,6 +40,11 @@ impl MachineController {
             .watches(&self.classes.releasing_secrets, |it, secret| it.secret_changed(secret))
             .watches(&self.caches.sets, Self::set_changed)
             .watches(&self.caches.deployments, Self::deployment_changed)
+            .watches(&self.caches.policies, |it, change| {
+                if change.is_edit() {
+                    it.enqueue_for_pool(it.state.repairs.lock().all_firsts());
+                }
+            })
             .watches(&*self.pod_watches, Self::workload_changed)
             .watches(&*self.taint_errors, |it, node| it.enqueue_all((index::NODE, node)))
             .watches(&*self.connectivity, |it, ()| {
@@ -67,7 +72,7 @@ impl MachineController {
     }
 
     fn deployment_changed(&self, change: &Change<MachineDeployment>) {
-        if change.touches(|deployment| (deployment.spec.replicas, deployment.spec.paused)) {
+        if change.touches(|it| (it.spec.replicas, it.spec.paused, &it.metadata.labels)) {
             let sets: Vec<_> =
                 change.versions().flat_map(|deployment| sets_of(deployment.id(), &self.caches)).collect();
             self.enqueue_for_pool(self.state.repairs.lock().firsts(&sets));

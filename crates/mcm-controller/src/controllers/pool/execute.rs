@@ -28,12 +28,11 @@ impl Reconcile<'_> {
         let controller = self.controller;
         match action {
             Action::LiveRead(read) => {
-                self.read_owners(pool).await?;
-                if read == LiveRead::Pool {
-                    self.read_machines(pool).await?;
-                }
+                self.read_live(read, pool).await?;
                 self.live_read = Some(read);
             }
+            Action::ReadPods(machines) => self.read_pods(&machines).await?,
+            Action::ReviewCanaries(review) => self.review(*review).await?,
             Action::UpdateDeployment(edit) => controller.caches.deployments.update(&edit.old, &edit.new).await?,
             Action::ReportDeployment(deployment, status) => {
                 self.report_with_history(&deployment, json!(status), pool).await?;
@@ -80,6 +79,26 @@ impl Reconcile<'_> {
         Ok(())
     }
 
+    async fn read_live(&self, read: LiveRead, pool: &PoolObjects) -> Result<()> {
+        let caches = &self.controller.caches;
+        if read == LiveRead::Owners {
+            return self.read_owners(pool).await;
+        }
+        // A policy that has just been applied holds a rollout, so it must not be missed either.
+        if pool.deployment.as_deref().is_some_and(|it| pool.members.len() > 1 || caches.terms_of(it).is_some()) {
+            caches.read_policies_live().await?;
+        }
+        if read == LiveRead::Budget {
+            self.read_all_pools().await?;
+        } else {
+            self.read_owners(pool).await?;
+            let expected = || caches.machines_of(pool.members.iter().map(|member| member.set.id()));
+            caches.machines.read_live(&pool.selector(), expected).await?;
+        }
+        self.with_state(|tracked| tracked.state.listed(self.controller.runtime.now()));
+        Ok(())
+    }
+
     async fn read_owners(&self, pool: &PoolObjects) -> Result<()> {
         let controller = self.controller;
         let owner = pool
@@ -98,14 +117,6 @@ impl Reconcile<'_> {
                 caches.sets.read_live(&pool.selector(), expected).await
             }
         }
-    }
-
-    async fn read_machines(&self, pool: &PoolObjects) -> Result<()> {
-        let caches = &self.controller.caches;
-        let expected = || caches.machines_of(pool.members.iter().map(|member| member.set.id()));
-        caches.machines.read_live(&pool.selector(), expected).await?;
-        self.with_state(|tracked| tracked.state.listed(self.controller.runtime.now()));
-        Ok(())
     }
 
     /// Creates 1, then 2, then 4 at a time, so that a refusal costs few requests.
@@ -193,7 +204,11 @@ async fn update_all<K: Kind + Serialize>(store: &Store<K>, edits: &[Edit<K>]) ->
     gravest(updates.buffered(PARALLEL).collect().await)
 }
 
-/// A real failure outweighs an object that had merely changed.
+/// A write that may have taken effect outweighs a refusal, and that an object which had merely changed.
 fn gravest(answers: Vec<Result<()>>) -> Result<()> {
-    answers.into_iter().filter_map(Result::err).min_by_key(Error::is_outdated).map_or(Ok(()), Err)
+    answers
+        .into_iter()
+        .filter_map(Result::err)
+        .min_by_key(|error| (error.is_outdated(), error.code().is_some()))
+        .map_or(Ok(()), Err)
 }

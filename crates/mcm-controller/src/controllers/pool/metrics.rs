@@ -114,7 +114,7 @@ impl PoolController {
         let (tracked, mut rows) = (self.tracked.lock(), Vec::new());
         for (kind, pool) in pools.iter().map(|&(kind, pool, ..)| (kind, pool)).chain([("", "")]) {
             let counts = tracked.get(&if pool.is_empty() { String::new() } else { format!("{kind}/{pool}") });
-            for cause in &[Rollout, Repair, ScaleDown, Autoscaler, User, NeverJoined, NodeDeleted] {
+            for cause in &[Rollout, Repair, ScaleDown, Autoscaler, User, NeverJoined, NodeDeleted, Age, CanaryFailed] {
                 let count = counts.and_then(|it| it.removed.get(cause.as_str())).copied().unwrap_or(0);
                 rows.push((of_pool(kind, pool, "cause", cause.as_str()), count as f64));
             }

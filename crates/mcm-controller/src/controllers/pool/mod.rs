@@ -1,7 +1,9 @@
 //! The controllers of sets, deployments and overshoot. They work pool by pool, as `mcm_core` plans.
 
+mod budgets;
 mod execute;
 mod metrics;
+mod pods;
 mod removals;
 mod watches;
 
@@ -18,6 +20,7 @@ use mcm_core::{
         membership::{PoolObjects, PoolState},
         ownership,
     },
+    policy::{self, PoolReport, Terms},
     pool::{self, Action, LiveRead, LocalState, Operation, RetryKey, Snapshot, Step},
     settings::Settings,
     view::Node,
@@ -29,11 +32,12 @@ use tokio::{
 };
 use tracing::{info, warn};
 
+use self::budgets::SharedBudgets;
 use super::config::Config;
 use crate::{
-    cluster::{Caches, ConnectivityMonitor, Error, EventRecorder, index},
+    cluster::{Api, Caches, ConnectivityMonitor, Error, EventRecorder, LocalStore, index},
     provider::Cloud,
-    runtime::{Policy, Queue, Runtime},
+    runtime::{Guard, Policy, Queue, Runtime},
 };
 
 /// After so many steps of one kind, a reconcile reports its status and lets other pools have their turn.
@@ -59,11 +63,15 @@ pub(crate) struct Tracked {
 pub(crate) struct PoolController {
     pub runtime: Runtime,
     pub config: Arc<Config>,
+    pub target: Api,
     pub caches: Arc<Caches>,
     pub connectivity: Arc<ConnectivityMonitor>,
     pub events: Arc<EventRecorder>,
     pub cloud: Arc<Cloud>,
+    /// How each pool under a policy stands, by the name of its deployment.
+    pub reports: Arc<LocalStore<PoolReport>>,
     pub queue: Arc<Queue>,
+    pub budgets: SharedBudgets,
     pub tracked: Mutex<BTreeMap<String, Tracked>>,
     /// The sets, by UID, that a reconcile is working on. A set that changes hands must not be in two at once.
     pub busy: Mutex<BTreeSet<String>>,
@@ -75,8 +83,11 @@ struct Reconcile<'a> {
     key: &'a str,
     live_read: Option<LiveRead>,
     done: BTreeSet<Operation>,
-    has_failed: bool,
+    must_retry: bool,
     held: BTreeSet<String>,
+    /// The Machines, by UID, whose pods were read since any other step.
+    pods_read: BTreeSet<String>,
+    budget_lock: Option<Guard>,
 }
 
 impl Drop for Reconcile<'_> {
@@ -97,11 +108,23 @@ impl PoolController {
 
     /// Makes sure that the caches hold all that the last manager did.
     async fn catch_up(&self) {
-        let (Caches { deployments, sets, machines, .. }, mut failures) = (&*self.caches, 0);
-        while let Err(error) = futures::try_join!(deployments.relist(), sets.relist(), machines.relist()) {
+        let (caches @ Caches { deployments, sets, machines, .. }, mut failures) = (&*self.caches, 0);
+        while let Err(error) =
+            futures::try_join!(deployments.relist(), sets.relist(), machines.relist(), caches.read_policies_live())
+        {
             warn!(%error, "cannot read the pools afresh; retrying");
             failures += 1;
             sleep(self.runtime.delay(Policy::WATCH, failures)).await;
+        }
+    }
+
+    fn policies(&self) -> Vec<policy::Policy> {
+        if self.config.controllers.policies() { self.caches.policies() } else { Vec::new() }
+    }
+
+    fn report(&self, key: &str, report: Option<PoolReport>) {
+        if let Some(name) = watches::deployment_name(key) {
+            self.reports.set(name, report);
         }
     }
 
@@ -128,14 +151,18 @@ async fn reconcile(controller: &PoolController, key: String) -> Option<Duration>
         key: &key,
         live_read: None,
         done: BTreeSet::new(),
-        has_failed: false,
+        must_retry: false,
         held: BTreeSet::new(),
+        pods_read: BTreeSet::new(),
+        budget_lock: None,
     };
     let mut repeats = BTreeMap::<Operation, usize>::new();
     let (mut has_more, mut is_restless) = (false, false);
     loop {
         let Some(mut pool) = controller.find(&key) else {
             controller.tracked.lock().remove(&key);
+            controller.ask(&key, &controller.policies(), None);
+            controller.report(&key, None);
             return None;
         };
         if !reconcile.hold(&pool) {
@@ -145,6 +172,11 @@ async fn reconcile(controller: &PoolController, key: String) -> Option<Duration>
             Ok(decided) => decided,
             Err(requeue) => return reconcile.rest(&pool, controller.runtime.until(requeue), has_more, is_restless),
         };
+        if step.operation == Operation::Budget && !reconcile.lock_budgets() {
+            reconcile.done.insert(Operation::Budget);
+            reconcile.must_retry = true;
+            continue;
+        }
         let repeated = repeats.entry(step.operation.clone()).or_default();
         *repeated += 1;
         let is_last = *repeated >= MOST_REPEATS;
@@ -153,7 +185,8 @@ async fn reconcile(controller: &PoolController, key: String) -> Option<Duration>
         if is_last || is_full_batch {
             reconcile.done.insert(step.operation.clone());
             has_more = true;
-            is_restless |= is_last && !matches!(step.operation, Operation::Delete(_) | Operation::Create(_));
+            is_restless |=
+                is_last && !matches!(step.operation, Operation::Delete(_) | Operation::Create(_) | Operation::Pods);
         }
         reconcile.take(step, events, &pool).await;
     }
@@ -174,7 +207,7 @@ impl Reconcile<'_> {
     fn decide(&self, pool: &mut PoolObjects) -> Decision<Step> {
         let (PoolController { config, caches, .. }, now) = (self.controller, self.controller.runtime.now());
         // The sets of other deployments matter only to the name of a new set, which is made after a live read.
-        let is_live = self.live_read == Some(LiveRead::Pool);
+        let is_live = self.live_read >= Some(LiveRead::Pool);
         let mut other_sets = if is_live { caches.sets.all() } else { caches.sets.with((index::OWNER, "")) };
         other_sets.retain(|set| pool.members.iter().all(|member| member.set.id() != set.id()));
         let other_sets: Vec<_> = other_sets.iter().map(|set| pool.errors.note(set)).collect();
@@ -185,7 +218,12 @@ impl Reconcile<'_> {
         let honors_min_ready = config.honors_min_ready.unwrap_or_else(by_default);
         let settings = &Settings { honors_min_ready, ..config.settings.clone() };
         let counts = PoolState::new(pool, settings, now);
-        let needs_nodes = || pool::needs_all_nodes(&counts) || caches.nodes.has_any(index::MARKED);
+        let policies = self.controller.policies();
+        let terms = pool.deployment.as_deref().and_then(|deployment| Terms::of(deployment, &policies));
+        if self.live_read == Some(LiveRead::Budget) {
+            self.controller.recount(&policies, self.key);
+        }
+        let needs_nodes = || terms.is_some() || pool::needs_all_nodes(&counts) || caches.nodes.has_any(index::MARKED);
         let nodes = sees_nodes.then(|| if needs_nodes() { self.controller.nodes_of(pool) } else { BTreeMap::new() });
         self.with_state(|tracked| {
             let root = root(pool);
@@ -203,14 +241,32 @@ impl Reconcile<'_> {
             snapshot.unowned = &unowned;
             snapshot.nodes = nodes.as_ref();
             snapshot.live_read = self.live_read;
-            pool::decide(&snapshot)
+            snapshot.terms = terms.as_ref();
+            snapshot.pods_read = &self.pods_read;
+            let grant = self.controller.ask(self.key, &policies, pool::demand(&snapshot));
+            snapshot.grant = &grant;
+            let decision = pool::decide(&snapshot);
+            if matches!(decision, Decision::Idle(_)) {
+                self.controller.report(self.key, pool::report(&snapshot));
+            }
+            decision
         })
     }
 
     async fn take(&mut self, step: Step, events: Vec<Event>, pool: &PoolObjects) {
-        let (key, Step { action, operation, .. }) = (step.retry_key(), step);
+        let (key, takes_budget, Step { action, operation, .. }) = (step.retry_key(), step.takes_budget(), step);
         let controller = self.controller;
-        match self.execute(action, pool).await {
+        let is_read = matches!(operation, Operation::Read | Operation::Budget | Operation::Pods);
+        let result = self.execute(action, pool).await;
+        // Any write may take long, so what a disruption rests on is read right before it.
+        if !is_read || result.is_err() {
+            self.unlock_budgets(takes_budget && matches!(result, Err(Error::NoAnswer(_))));
+            self.live_read = self.live_read.min(Some(LiveRead::Pool));
+        }
+        if operation != Operation::Pods {
+            self.pods_read.clear();
+        }
+        match result {
             Ok(()) => {
                 self.with_state(|tracked| tracked.state.succeed(&key));
                 // In a busy pool, a status is out of date as soon as it is written. What changed it brings the next reconcile.
@@ -237,7 +293,7 @@ impl Reconcile<'_> {
         warn!(pool = self.key, step = ?key, %error, "a step failed; retrying");
         controller.queue.count_failure();
         // The write may have taken effect, and the wait for its answer was long enough for anything else to change.
-        (self.live_read, self.has_failed) = (None, true);
+        (self.live_read, self.must_retry) = (None, true);
         let backoff = |failures| controller.runtime.delay(Policy::REQUEST, failures).max(error.retry_after());
         self.with_state(|tracked| tracked.state.fail(key, &error.to_string(), controller.runtime.now(), backoff));
     }
@@ -258,8 +314,8 @@ impl Reconcile<'_> {
                 0 => Duration::ZERO,
                 reconciles => controller.runtime.delay(Policy::REQUEST, reconciles),
             };
-            // Work that failed in this reconcile may be due again already.
-            let retry = has_more.then_some(again).or(self.has_failed.then_some(Duration::from_millis(500)));
+            // Work that failed in this reconcile, or found the budgets locked, may be due again already.
+            let retry = has_more.then_some(again).or(self.must_retry.then_some(Duration::from_millis(500)));
             requeue.into_iter().chain(retry).min()
         })
     }

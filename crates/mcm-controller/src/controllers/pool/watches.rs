@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Metadata, OperationType, Phase};
+use mcm_api::{Machine, MachineClass, MachineDeployment, MachinePolicy, MachineSet, Metadata, OperationType, Phase};
 use mcm_core::{model::membership::PoolObjects, view::Node};
 use tokio::time::Instant;
 
@@ -15,14 +15,24 @@ use crate::{
 const DEPLOYMENT: &str = "MachineDeployment/";
 const SET: &str = "MachineSet/";
 /// For how long changes are gathered before a reconcile.
-const GATHER: Duration = Duration::from_millis(20);
+pub(super) const GATHER: Duration = Duration::from_millis(20);
 /// Each repair waits for the one before it, so a pool takes it up sooner. Not at once: many VMs may vanish together.
 const REPAIR_SPEED_UP: u32 = 8;
+
+pub(super) fn deployment_key(name: &str) -> String {
+    format!("{DEPLOYMENT}{name}")
+}
+
+/// The name of the pool's deployment, if it has one.
+pub(super) fn deployment_name(key: &str) -> Option<&str> {
+    key.strip_prefix(DEPLOYMENT)
+}
 
 impl PoolController {
     pub(super) fn watch(self: &Arc<Self>) -> Controller<'_, Self> {
         Controller::new(self, &self.queue)
             .watches(&self.caches.deployments, Self::deployment_changed)
+            .watches(&self.caches.policies, Self::policy_changed)
             .watches(&self.caches.sets, Self::set_changed)
             .watches(&self.caches.machines, Self::note_removal)
             .watches(&self.caches.machines, Self::machine_changed)
@@ -37,7 +47,7 @@ impl PoolController {
     /// The pool with this key, as the caches hold it.
     pub(super) fn find(&self, key: &str) -> Option<PoolObjects> {
         let caches = &self.caches;
-        let Some(name) = key.strip_prefix(DEPLOYMENT) else {
+        let Some(name) = deployment_name(key) else {
             let set = caches.sets.get(key.strip_prefix(SET)?).filter(|set| caches.deployment_of(set).is_none())?;
             return Some(caches.pool(None, &[set]));
         };
@@ -48,13 +58,13 @@ impl PoolController {
 
     pub(super) fn key_of(&self, set: &impl Metadata) -> String {
         match self.caches.deployment_of(set) {
-            Some(deployment) => format!("{DEPLOYMENT}{}", deployment.name()),
+            Some(deployment) => deployment_key(deployment.name()),
             None => format!("{SET}{}", set.name()),
         }
     }
 
     fn deployment_keys(&self) -> Vec<String> {
-        self.caches.deployments.names().iter().map(|name| format!("{DEPLOYMENT}{name}")).collect()
+        self.caches.deployments.names().iter().map(|name| deployment_key(name)).collect()
     }
 
     /// How long the pool still gathers changes.
@@ -101,7 +111,7 @@ impl PoolController {
     }
 
     fn deployment_changed(&self, change: &Change<MachineDeployment>) {
-        self.enqueue(&format!("{DEPLOYMENT}{}", change.name()), change.is_edit());
+        self.enqueue(&deployment_key(change.name()), change.is_edit());
         // Its sets stand alone from the moment that it is gone.
         if let Some(old) = change.old.as_ref().filter(|_| change.touches(Metadata::id)) {
             self.caches
@@ -109,6 +119,13 @@ impl PoolController {
                 .with((index::OWNER, old.id()))
                 .iter()
                 .for_each(|set| self.queue.enqueue(&self.key_of(set)));
+        }
+    }
+
+    fn policy_changed(&self, change: &Change<MachinePolicy>) {
+        if change.is_edit() {
+            self.recount(&self.policies(), "");
+            self.deployment_keys().iter().for_each(|key| self.queue.enqueue(key));
         }
     }
 

@@ -6,7 +6,7 @@ use mcm_api::Phase;
 
 use super::{kubelet, outage_marks, repair, token};
 use crate::{
-    disruption::Policy,
+    disruption::Limits,
     kit::Requeue,
     lifecycle::{
         action::{LiveRead, Next},
@@ -47,7 +47,7 @@ pub(crate) fn next(snapshot: &Snapshot) -> Next {
     let hold = snapshot
         .pool
         .filter(|_| is_restored(snapshot.machine))
-        .and_then(|pool| Policy::new(snapshot.settings).outage_hold(pool.outage, snapshot.now));
+        .and_then(|pool| Limits::new(snapshot.settings).outage_hold(pool.outage, snapshot.now));
     let wait = match hold {
         Some(hold) => Next::Wait(Reason::NotJoinedYet(Some(obstacle), hold.clone()), Requeue(hold.deadline)),
         None => Next::Wait(Reason::Joining(obstacle), Requeue::at(deadline)),

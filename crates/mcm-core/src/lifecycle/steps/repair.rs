@@ -6,7 +6,7 @@ use mcm_api::Phase;
 
 use super::{kubelet, outage_marks};
 use crate::{
-    disruption::{self, Failure, Policy},
+    disruption::{self, Failure, Limits},
     kit::{Requeue, Wait, WaitCode},
     lifecycle::{
         action::{Action, LiveRead, Next},
@@ -30,7 +30,7 @@ const OUTAGE_SHOWS_AFTER: Duration = Duration::from_secs(3);
 fn admit(snapshot: &Snapshot, failure: Failure) -> Result<(), Wait> {
     // Nothing is admitted without a look at the pool.
     let pool = snapshot.pool.ok_or(Wait::new(WaitCode::Replacement))?;
-    disruption::admit_failure(pool, &Policy::new(snapshot.settings), failure, snapshot.now)
+    disruption::admit_failure(pool, &Limits::new(snapshot.settings), failure, snapshot.now)
 }
 
 pub(crate) fn next(snapshot: &Snapshot, unhealthy_reason: UnhealthyReason) -> Next {

@@ -1,7 +1,10 @@
 //! Drives [`decide`] as the controller does, against a cluster that is a few vectors.
 
+mod canary;
 mod deployments;
 mod in_place;
+mod plan;
+mod policy;
 mod properties;
 mod readiness;
 mod replace;
@@ -17,8 +20,9 @@ use crate::{
     fixtures::{at, node, parse, secs, with},
     kit::{Observed, ParseErrors},
     model::membership::{Member, PoolObjects, PoolState},
+    policy::{Budgets, Policy, PoolReport, Terms},
     settings::Settings,
-    view::Node,
+    view::{Node, PodHealth},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -38,6 +42,13 @@ struct World {
     requeue: Requeue,
     /// Writes to the objects of these names are refused.
     refused: Vec<String>,
+    policies: Vec<Policy>,
+    pods: Vec<Arc<PodHealth>>,
+    /// The Machines whose pods were read, in order, and those of them since any other step.
+    reads: Vec<String>,
+    pods_read: BTreeSet<String>,
+    is_out_of_sight: bool,
+    report: Option<PoolReport>,
 }
 
 fn pool_spec(replicas: i32) -> Value {
@@ -107,6 +118,32 @@ impl World {
         );
     }
 
+    fn set_policy(&mut self, spec: Value) {
+        self.policies = vec![crate::fixtures::policy("p", spec)];
+    }
+
+    /// Adds a ready pod of the ReplicaSet `web`.
+    fn add_pod(&mut self, name: &str, node: &str, patch: Value) {
+        let owner =
+            json!({ "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "rs", "controller": true });
+        let pod = json!({
+            "metadata": { "name": name, "namespace": "app", "ownerReferences": [owner] },
+            "spec": { "nodeName": node },
+            "status": { "conditions": [crate::fixtures::condition("Ready", "True", 0)] },
+        });
+        self.pods.push(Arc::new(parse(with(&pod, patch))));
+    }
+
+    fn pods_on(&self, nodes: &[String]) -> Vec<Arc<PodHealth>> {
+        self.pods.iter().filter(|pod| nodes.iter().any(|node| node == pod.node())).cloned().collect()
+    }
+
+    /// The class of each Machine that is not being deleted, the oldest first.
+    fn classes(&self) -> String {
+        let live = self.machines.iter().filter(|machine| !machine.is_deleting());
+        live.map(|machine| &*machine.spec.class.name).collect::<Vec<_>>().join(" ")
+    }
+
     fn sizes(&self) -> Vec<i32> {
         self.sets.iter().map(|set| set.spec.replicas).collect()
     }
@@ -141,16 +178,28 @@ impl World {
         let unowned: Vec<_> = self.machines.iter().filter(|machine| machine.controller().is_none()).cloned().collect();
         let objects = PoolObjects { deployment: self.deployment.clone(), members, errors: self.errors.clone() };
         let (pool, done) = (PoolState::new(&objects, &self.settings, at(self.now)), BTreeSet::new());
-        let nodes = self.nodes.iter().filter(|node| needs_all_nodes(&pool) || has_rollout_marks(node));
+        let terms = self.deployment.as_deref().and_then(|deployment| Terms::of(deployment, &self.policies));
+        let nodes =
+            self.nodes.iter().filter(|node| terms.is_some() || needs_all_nodes(&pool) || has_rollout_marks(node));
         let nodes = nodes.map(|node| (node.name(), Arc::clone(node))).collect();
         let snapshot = Snapshot {
             other_sets: &other_sets,
             unowned: &unowned,
-            nodes: Some(&nodes),
-            live_read: Some(LiveRead::Pool),
+            nodes: (!self.is_out_of_sight).then_some(&nodes),
+            live_read: Some(LiveRead::Budget),
+            terms: terms.as_ref(),
+            pods_read: &self.pods_read,
             ..Snapshot::new(&pool, &self.state, &done, Enabled { deployments: true, sets: true, overshoot: true })
         };
-        match decide(&snapshot).into_action() {
+        let mut budgets = Budgets::default();
+        budgets.update(&self.policies, [(String::new(), demand(&snapshot))]);
+        let snapshot = Snapshot { grant: &budgets.grant(""), ..snapshot };
+        let decision = decide(&snapshot);
+        self.report = report(&snapshot);
+        if !matches!(&decision, Decision::Act { action, .. } if action.operation == Operation::Pods) {
+            self.pods_read.clear();
+        }
+        match decision.into_action() {
             Ok((step, events)) => {
                 let is_destructive = matches!(step.action, Action::DeleteMachines(..) | Action::DeleteSets(_));
                 assert!(step.live_read.is_some() || !is_destructive, "{step:?}");
@@ -187,6 +236,18 @@ impl World {
         let deleted = json!({ "metadata": { "deletionTimestamp": at(self.now) } });
         match action {
             Action::LiveRead(_) => unreachable!(),
+            Action::ReadPods(machines) => {
+                for machine in machines {
+                    let pods = self.pods_on(&[machine.name().into()]);
+                    self.state.read_pods(&machine, None, &pods, at(self.now));
+                    self.pods_read.insert(machine.id().into());
+                    self.reads.push(machine.name().into());
+                }
+            }
+            Action::ReviewCanaries(mut review) => {
+                Review::suspects(&self.pods_on(&review.nodes)).iter().for_each(|pod| review.compare(pod, &self.pods));
+                self.state.reviewed(*review, at(self.now));
+            }
             Action::UpdateDeployment(edit) => {
                 let mut stored = vec![edit.old];
                 store(&mut stored, edit.new);
@@ -206,7 +267,8 @@ impl World {
                     let mut machine = with(&new_machine(&set, name.clone()), born(&name));
                     machine.set_finalizer("vm", true);
                     self.machines.push(Arc::new(machine));
-                    self.nodes.push(Arc::new(with(&node(), json!({ "metadata": { "name": name } }))));
+                    self.nodes
+                        .push(Arc::new(with(&with(&node(), born(&name)), json!({ "metadata": { "name": name } }))));
                 }
                 self.made += number;
             }
@@ -238,6 +300,8 @@ impl World {
         for index in 0..self.machines.len() {
             if *self.machines[index].phase() == Phase::Unset {
                 self.set_phase(index, "Running");
+                let node = self.deployment.as_ref().map(|_| self.machines[index].name());
+                self.edit_machine(index, json!({ "metadata": { "labels": { "node": node } } }));
             }
         }
     }

@@ -7,14 +7,12 @@ use mcm_api::{
     keys::condition::{READY, RECONCILING, STALLED},
 };
 
-use crate::{
-    model::readiness::{Readiness, State},
-    time::to_seconds,
-};
+use super::readiness::{Readiness, State};
+use crate::time::to_seconds;
 
 /// What a condition should say.
 #[derive(Clone, Debug)]
-pub(super) struct Condition {
+pub(crate) struct Condition {
     pub status: ConditionStatus,
     pub reason: String,
     pub message: String,
@@ -32,7 +30,7 @@ impl Condition {
     }
 }
 
-pub(super) struct Conditions<'a> {
+pub(crate) struct Conditions<'a> {
     pub list: &'a mut Vec<PoolCondition>,
     /// Those of a set have none.
     pub has_update_time: bool,
