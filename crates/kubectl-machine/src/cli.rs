@@ -26,6 +26,12 @@ pub enum Command {
     /// delayed, with 3 if one would stall for good, and with 1 on an error.
     #[command(verbatim_doc_comment)]
     Forecast(Subjects),
+    /// Tell which Machines will be replaced, when, and what will stall
+    ///
+    /// It follows the rollouts and MachinePolicies as they are now, and only
+    /// reads. It exits with 3 if something would stall, and with 1 on an error.
+    #[command(verbatim_doc_comment)]
+    Plan(Plan),
     /// Tell what a Machine or a pool waits for, and what would help
     Explain(Subjects),
     /// Show deployments, sets and Machines as a tree
@@ -100,6 +106,25 @@ pub enum Rollout {
     Resume(PoolEdit),
     /// Roll every Machine, with no change to its spec
     Restart(PoolEdit),
+    /// Take the canary as passed, and skip the rest of its soak
+    Promote(PoolEdit),
+    /// Try a template again whose canary has failed
+    Retry(PoolEdit),
+}
+
+#[derive(Debug, Args)]
+pub struct Plan {
+    #[command(flatten)]
+    pub pools: Subjects,
+    /// Plan as if the policies in this file or folder were applied
+    #[arg(short, long, value_name = "FILE")]
+    pub filename: Vec<PathBuf>,
+    /// How far to look ahead
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=520))]
+    pub weeks: u16,
+    /// How long one replacement is taken to last
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    pub each: Duration,
 }
 
 #[derive(Debug, Args)]

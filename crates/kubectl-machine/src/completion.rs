@@ -77,7 +77,7 @@ fn wanted(before: &[String], typed: &str) -> Wanted {
 
     if let Some(flag) = before.last().and_then(|word| flag_with_value(command, word)) {
         return match flag.get_id().as_str() {
-            "kubeconfig" | "target_kubeconfig" => Wanted::Files,
+            "kubeconfig" | "target_kubeconfig" | "filename" => Wanted::Files,
             "namespace" => Wanted::Names(Listed::Namespaces),
             _ => values(flag),
         };
@@ -131,7 +131,10 @@ mod tests {
     fn each_place_on_the_line_wants_its_own_words() {
         let words = |all: &[&str]| Wanted::Words(all.iter().map(ToString::to_string).collect());
         for (line, want) in [
-            ("rollout ", words(&["status", "history", "undo", "pause", "resume", "restart", "help"])),
+            (
+                "rollout ",
+                words(&["status", "history", "undo", "pause", "resume", "restart", "promote", "retry", "help"]),
+            ),
             ("status -o ", words(&["json", "yaml", "wide", "name"])),
             ("status --kubeconfig ", Wanted::Files),
             ("status -n ", Wanted::Names(Listed::Namespaces)),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use mcm_api::Machine;
+use mcm_api::{Machine, MachinePolicy, Metadata, keys::annotation::CANARY};
 use mcm_core::{
     kit::{Observed, ParseErrors},
     view::{Node, Pdb, Pod},
@@ -137,6 +137,22 @@ pub fn troubled_fleet() -> Fleet {
         ],
         errors,
     }
+}
+
+/// A policy over every pool.
+pub fn policy(name: &str, spec: Value) -> Observed<MachinePolicy> {
+    let base = json!({ "metadata": metadata("default", name, None), "spec": { "selector": {} } });
+    merged::<MachinePolicy>(base, json!({ "spec": spec })).into()
+}
+
+/// The deployment `pool` with three Machines of its second revision, and the canary of its third in this state.
+pub fn with_canary(state: Value) -> Fleet {
+    let machines = ["a", "b", "c"].map(|name| machine(name, Some("pool-old"), "Running", json!({})));
+    let mut fleet = Fleet { machines: machines.into(), ..troubled_fleet() };
+    (fleet.sets[1].spec.replicas, fleet.sets[2].spec.replicas) = (0, 3);
+    let canary: Value = merged(json!({ "previous": "pool-old", "revision": 3 }), state);
+    fleet.sets[1].set_annotation(CANARY, Some(&canary.to_string()));
+    fleet
 }
 
 pub fn pool() -> Reference {

@@ -9,6 +9,7 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, Metadata, Phase, same_vm};
 use mcm_core::{
     kit::{Observed, ParseErrors},
     model::{
+        canary::Canary,
         membership::{Member, PoolObjects, PoolState},
         preserve,
         readiness::{self, Readiness},
@@ -149,9 +150,7 @@ impl Fleet {
 
     /// The deployment's health, as the controller would report it. So it is right even if no controller of ours runs.
     pub fn readiness(&self, deployment: &MachineDeployment, now: Timestamp) -> Option<Readiness> {
-        let mut pool = self.pool(self.sets_of(deployment));
-        pool.deployment = Some(Arc::new(deployment.clone()));
-        let status = &deployment.status;
+        let (pool, status) = (self.pool_of(deployment), &deployment.status);
         let conditions = if is_observed(deployment, status.observed_generation) { &status.conditions[..] } else { &[] };
         readiness::of_deployment(&PoolState::new(&pool, &Settings::default(), now), conditions)
     }
@@ -161,6 +160,18 @@ impl Fleet {
         let conditions =
             if is_observed(set, set.status.observed_generation) { &set.status.conditions[..] } else { &[] };
         readiness::of_set(&PoolState::new(&self.pool([set]), &Settings::default(), now), set.name(), conditions)
+    }
+
+    /// The canary of the deployment's present template, and the set that it is kept on.
+    pub fn canary<'a>(&'a self, deployment: &'a MachineDeployment) -> Option<(&'a MachineSet, Canary)> {
+        let set = self.current_set(deployment)?;
+        Some((set, Canary::of_latest(set, self.sets_of(deployment))?))
+    }
+
+    pub fn pool_of(&self, deployment: &MachineDeployment) -> PoolObjects {
+        let mut pool = self.pool(self.sets_of(deployment));
+        pool.deployment = Some(Arc::new(deployment.clone()));
+        pool
     }
 
     fn pool<'a>(&self, sets: impl IntoIterator<Item = &'a MachineSet>) -> PoolObjects {

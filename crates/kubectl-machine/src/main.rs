@@ -11,6 +11,8 @@ mod forecast;
 mod history;
 mod mirror;
 mod output;
+mod plan;
+mod policies;
 mod reference;
 mod retire;
 mod rollout;
@@ -54,7 +56,7 @@ async fn main() -> ExitCode {
         if is_closed_pipe(&error) {
             return Outcome::Done;
         }
-        output::complain("error", &error.to_string());
+        output::complain("error", &format!("{error:#}"));
         Outcome::Error
     });
     ExitCode::from(outcome as u8)
@@ -78,6 +80,7 @@ async fn run() -> Result<Outcome> {
     let (clusters, screen) = (&Clusters::new(&options), &mut Screen::new(&options));
     match &command {
         Command::Forecast(subjects) => forecast::run(clusters, screen, subjects).await,
+        Command::Plan(plan) => plan::run(clusters, screen, plan).await,
         Command::Explain(subjects) => explain::run(clusters, screen, subjects).await,
         Command::Status { deployments, watch: false } => status::run(clusters, screen, deployments).await,
         Command::Status { deployments, watch: true } => status::watch(clusters, screen, deployments).await,

@@ -1,6 +1,5 @@
 //! Runs the conformance suite against an HTTP provider.
 
-mod files;
 mod manifests;
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};

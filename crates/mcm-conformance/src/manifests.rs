@@ -7,8 +7,6 @@ use k8s_openapi::api::core::v1::Secret;
 use mcm_api::{MachineClass, Metadata, SecretReference};
 use serde_json::Value;
 
-use crate::files;
-
 #[derive(Default)]
 pub struct Manifests {
     classes: Vec<MachineClass>,
@@ -18,16 +16,11 @@ pub struct Manifests {
 impl Manifests {
     pub fn read(paths: &[PathBuf], recursive: bool) -> Result<Self> {
         let mut manifests = Self::default();
-        for path in paths {
-            for file in files::expand(path, recursive).with_context(|| format!("cannot use {}", path.display()))? {
-                let added = files::read(&file).and_then(|all| all.into_iter().try_for_each(|it| manifests.add(it)));
-                added.with_context(|| format!("cannot use {}", file.display()))?;
-            }
-        }
+        mcm_manifests::for_each(paths, recursive, |object| manifests.add(object))?;
         Ok(manifests)
     }
 
-    fn add(&mut self, mut object: Value) -> Result<()> {
+    fn add(&mut self, object: Value) -> Result<()> {
         let name = object["metadata"]["name"].to_string();
         match object["kind"].as_str() {
             Some("MachineClass") => {
@@ -37,11 +30,6 @@ impl Manifests {
                 let unreadable =
                     |_| anyhow!("Secret {name} must have apiVersion v1, text in stringData and base64 in data");
                 self.secrets.push(serde_json::from_value(object).map_err(unreadable)?);
-            }
-            Some("List" | "MachineClassList" | "SecretList") => {
-                serde_json::from_value::<Vec<Value>>(object["items"].take())?
-                    .into_iter()
-                    .try_for_each(|item| self.add(item))?
             }
             _ => {}
         }

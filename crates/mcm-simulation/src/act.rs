@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     cluster::{Kind, Object},
     flags::API_KEY,
+    policy::Protector,
     time::{secs, stamp},
     wire::{Fault, Side},
     world::{Vm, World},
@@ -60,6 +61,11 @@ pub(crate) enum Act {
     DeleteCopies,
     /// The autoscaler names a Machine that is being deleted, and lowers the replicas.
     AutoscaleDying,
+    /// This is merged into the spec of the policy over every pool. `null` deletes that.
+    Policy(Value),
+    RollSecond(&'static str),
+    /// The nodes of this class are cut off for good.
+    CutOffClass(&'static str),
 }
 
 /// Something that happens to one Machine, its Node or its VM.
@@ -98,6 +104,7 @@ pub(crate) enum MachineAct {
     AddPod,
     /// Its Node gets the taint of an unreachable one, for a moment.
     StaleTaint,
+    Protect(Protector),
 }
 
 impl World {
@@ -148,6 +155,16 @@ impl World {
             Act::RestoreMachines => self.restore_machines(),
             Act::DeleteUnreadyNodes => self.delete_all(Kind::Node, |node| !node.is_ready()),
             Act::DeleteCopies => self.delete_all(Kind::Machine, Object::is_copy),
+            Act::Policy(ref patch) => self.edit_policy(patch),
+            Act::RollSecond(class) => {
+                let template = json!({ "spec": { "class": { "name": class } } });
+                self.cluster.edit(Kind::Deployment, POOLS[1], json!({ "spec": { "template": template } }));
+            }
+            Act::CutOffClass(class) => {
+                let machines =
+                    self.cluster.list(Kind::Machine).into_iter().filter(|it| it["spec"]["class"]["name"] == class);
+                machines.for_each(|machine| self.perform_on(&machine, MachineAct::Partition(secs(9000))));
+            }
             Act::AutoscaleDying => {
                 let dying = self.machines().find(|machine| machine.is_deleting()).cloned();
                 dying.into_iter().for_each(|machine| self.autoscale(&machine));
@@ -218,6 +235,7 @@ impl World {
                 self.cluster.create(Kind::Pod, &format!("extra-{}", self.cluster.log.len()), pod);
             }
             MachineAct::StaleTaint => self.taint(name, UNREACHABLE, Some("NoExecute")),
+            MachineAct::Protect(protector) => self.protect(name, protector),
             MachineAct::Deny(_) | MachineAct::Copy | MachineAct::AddPod => {}
         }
     }
@@ -231,6 +249,7 @@ impl World {
         self.excuse_for(secs(30));
         self.perform(&Act::Pause(false));
         self.perform(&Act::DeleteCopies);
+        self.open_policy();
         for node in self.cluster.list(Kind::Node).iter().filter(|node| node.is_unreadable()) {
             self.cluster.edit(Kind::Node, node.name(), json!({ "status": { "capacity": null } }));
         }

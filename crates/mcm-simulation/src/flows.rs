@@ -9,6 +9,7 @@ use crate::{
     Plan, Sabotage,
     act::{Act, MachineAct},
     plan::{in_place, rolling},
+    policy::{Protector, windows},
     time::secs,
     wire::{Fault, FaultProfile},
 };
@@ -32,6 +33,12 @@ pub enum Flow {
     SlowCreate,
     /// An empty pool gets Machines from a cloud that takes one call in five seconds.
     Throttled,
+    /// A Machine reaches its `maxAge`, waits for a window, and is replaced.
+    Age,
+    /// Two pools are rolled under one budget.
+    Budget,
+    /// A canary's node is cut off, and the rollout is taken back.
+    Canary,
 }
 
 fn scene(replicas: usize, strategy: Value, acts: impl IntoIterator<Item = (Act, Duration)>) -> Plan {
@@ -55,6 +62,11 @@ fn scene(replicas: usize, strategy: Value, acts: impl IntoIterator<Item = (Act, 
 /// A pool that is rolled one Machine at a time, and these acts, each with the seconds that follow it.
 pub(crate) fn pool(replicas: usize, acts: &[(Act, u64)]) -> Plan {
     scene(replicas, rolling(1, 0), acts.iter().map(|(act, pause)| (act.clone(), secs(*pause))))
+}
+
+/// The same under a policy that has been there for a while.
+fn under(policy: Value, replicas: usize, acts: &[(Act, u64)]) -> Plan {
+    pool(replicas, &[&[(Act::Policy(policy), 30)], acts].concat())
 }
 
 fn just(act: Act) -> [(Act, Duration); 1] {
@@ -81,6 +93,16 @@ impl Flow {
             Self::Rollout => scene(2, rolling(1, 0), just(Act::Roll("v2"))),
             Self::Replace => scene(1, rolling(1, 0), just(Act::To(0, MachineAct::Replace(true)))),
             Self::InPlace => scene(2, in_place(0), just(Act::Roll("v2"))),
+            Self::Age => under(json!({ "maxAge": "200s", "windows": windows(1, 200, 5) }), 1, &[(Act::Budget(1), 330)]),
+            Self::Budget => Plan {
+                second_pool: Some(json!({ "replicas": 1, "strategy": rolling(1, 1) })),
+                web_pods: 0,
+                ..under(json!({ "maxDisrupted": 1 }), 1, &[(Act::Roll("v2"), 0), (Act::RollSecond("v2"), 0)])
+            },
+            Self::Canary => {
+                let acts = [(Act::Roll("v2"), 120), (Act::CutOffClass("v2"), 60)];
+                Plan { web_pods: 0, ..under(json!({ "canary": { "machines": 1, "soak": "300s" } }), 2, &acts) }
+            }
         }
     }
 }
@@ -106,6 +128,14 @@ impl Sabotage {
                 plan
             }
             Self::OverwritesTaints => pool(1, &[(Act::To(0, MachineAct::Decorate), 5), (Act::Roll("v2"), 0)]),
+            Self::IgnoresWindows | Self::IgnoresMaxAge => Flow::Age.plan(),
+            Self::IgnoresMaxDisrupted => {
+                Plan { pool: json!({ "replicas": 2, "strategy": rolling(0, 2) }), ..Flow::Budget.plan() }
+            }
+            Self::IgnoresDoNotDisrupt => {
+                under(json!({}), 2, &[(Act::To(0, MachineAct::Protect(Protector::Pod)), 30), (Act::Roll("v2"), 300)])
+            }
+            Self::SkipsTheCanary => Flow::Canary.plan(),
             Self::SkipsUnreadable => {
                 pool(1, &[(Act::To(0, MachineAct::Damage), 5), (Act::Budget(2), 5), (Act::ExpireWatches, 60)])
             }

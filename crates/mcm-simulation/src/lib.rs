@@ -15,6 +15,7 @@ mod flags;
 mod flows;
 mod hazard;
 mod plan;
+mod policy;
 #[cfg(test)]
 mod regressions;
 mod run;

@@ -10,6 +10,7 @@ use crate::{
     act::{Act, CLASSES, MachineAct},
     check::CONVERGES_WITHIN,
     cluster::Kind,
+    policy::{self, Protector},
     time::secs,
     wire::{Fault, FaultProfile, Side},
 };
@@ -119,7 +120,35 @@ impl Plan {
             sabotage: None,
             unguarded: None,
         };
-        if rng.0.random_bool(0.04) { plan.beside_healthy_pool(rng) } else { plan }
+        match rng.0.random_range(0..100) {
+            0..4 => plan.beside_healthy_pool(rng),
+            4..36 => plan.under_policy(rng),
+            _ => plan,
+        }
+    }
+
+    /// The same under a policy, which is mostly there from the start and now and then edited.
+    fn under_policy(mut self, rng: &mut Rng) -> Self {
+        let first = if rng.0.random_bool(0.85) { 0 } else { rng.0.random_range(0..self.acts.len()) };
+        self.acts.insert(first, (Act::Policy(rng.policy()), rng.time(&[secs(1), secs(30)])));
+        if self.second_pool.is_none() && rng.0.random() {
+            self.second_pool = Some(json!({ "replicas": rng.pick(&[1, 3]), "strategy": rolling(2, 1) }));
+        }
+        for _ in 0..rng.0.random_range(1..6) {
+            let protector = rng.pick(&[Protector::Machine, Protector::Node, Protector::Pod]);
+            let act = match rng.0.random_range(0..20) {
+                0..6 => Act::Roll(rng.pick(&CLASSES)),
+                6..11 => Act::RollSecond(rng.pick(&CLASSES)),
+                11..17 => Act::To(rng.0.random_range(0..6), MachineAct::Protect(protector)),
+                17..19 => Act::Policy(rng.policy()),
+                _ => Act::Policy(Value::Null),
+            };
+            self.acts.insert(rng.0.random_range(1..=self.acts.len()), (act, rng.time(&[secs(1), secs(60), secs(240)])));
+        }
+        if rng.0.random_bool(0.2) {
+            self.acts.insert(0, (Act::Lag(Kind::Policy, rng.time(&[secs(80)])), secs(0)));
+        }
+        self
     }
 
     /// The same without what would harm every pool, with a broken class, and with a healthy pool that is scaled.
@@ -183,6 +212,22 @@ impl Rng {
             59..61 => Act::ExpireWatches,
             _ => Act::To(self.0.random_range(0..6), self.machine_act()),
         }
+    }
+
+    fn policy(&mut self) -> Value {
+        let (from, none) = (self.time(&[secs(600)]), Value::Null);
+        let windows = policy::windows(self.pick(&[1, 3]), self.pick(&[4, 7]), self.pick(&[0, 2]));
+        let freeze = policy::freeze(from, from + secs(1) + self.time(&[secs(400)]));
+        let canary = json!({ "machines": self.pick(&[1, 1, 2]), "soak": self.pick(&["0s", "60s", "150s"]) });
+        json!({
+            "windows": self.pick(&[windows, none.clone()]),
+            "freezes": self.pick(&[freeze, none.clone(), none.clone()]),
+            "canary": self.pick(&[canary, none.clone()]),
+            "maxAge": self.pick(&[json!("400s"), json!("900s"), none.clone(), none.clone()]),
+            "maxDisrupted": self.pick(&[json!(0), json!(1), json!(1), json!(2), json!("30%"), none.clone()]),
+            "maxRepairs": self.pick(&[json!(2), none.clone(), none.clone()]),
+            "doNotDisruptTimeout": self.pick(&[json!("120s"), none]),
+        })
     }
 
     fn broken_class(&mut self) -> Act {

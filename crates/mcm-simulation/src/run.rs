@@ -18,6 +18,7 @@ use crate::{
     cluster::Kind,
     flags,
     plan::rolling,
+    policy::POLICY,
     time::{self, secs},
     wire::{Side, Wire},
     world::{self, Shared, World},
@@ -122,6 +123,7 @@ impl Plan {
                 pass(world, *pause).await?;
             }
             world.lock().relent();
+            replace_what_is_due(world).await?;
             come_to_rest(world, SILENCE).await
         };
         script.await;
@@ -139,6 +141,24 @@ async fn pass(world: &Shared, time: Duration) -> Option<()> {
         if world.history.violation.is_some() {
             return None;
         }
+    }
+    Some(())
+}
+
+/// A pool with a `maxAge` never comes to rest. So that is taken off, once all that were too old have gone.
+async fn replace_what_is_due(world: &Shared) -> Option<()> {
+    let began = world.lock().now();
+    while let Some(name) = { check::too_old_at(&world.lock(), began) } {
+        world.lock().provide_classes();
+        pass(world, TICK).await?;
+        let world = &mut *world.lock();
+        if world.now() > began + PATIENCE {
+            world.judge(Err(Violation { rule: Rule::Replacement, what: format!("{name} is too old, and stays") }));
+        }
+    }
+    let world = &mut *world.lock();
+    if world.cluster.get(Kind::Policy, POLICY).is_some() {
+        world.edit_policy(&json!({ "maxAge": null }));
     }
     Some(())
 }

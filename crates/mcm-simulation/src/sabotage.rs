@@ -42,9 +42,31 @@ pub enum Sabotage {
     QuotesSecrets,
     /// It never takes its finalizer off a Machine.
     KeepsFinalizers,
+    /// It disrupts outside a policy's windows.
+    IgnoresWindows,
+    /// It disrupts more Machines than a policy's budget allows.
+    IgnoresMaxDisrupted,
+    /// It replaces a Machine that a pod protects.
+    IgnoresDoNotDisrupt,
+    /// It rolls a whole pool with no canary.
+    SkipsTheCanary,
+    /// It keeps Machines past their `maxAge`.
+    IgnoresMaxAge,
 }
 
 impl Sabotage {
+    /// The field of a policy, or the annotation, that the controller is not shown.
+    pub(crate) fn overlooks(self) -> Option<&'static str> {
+        Some(match self {
+            Self::IgnoresWindows => "windows",
+            Self::IgnoresMaxDisrupted => "maxDisrupted",
+            Self::IgnoresDoNotDisrupt => mcm_api::keys::annotation::DO_NOT_DISRUPT,
+            Self::SkipsTheCanary => "canary",
+            Self::IgnoresMaxAge => "maxAge",
+            _ => return None,
+        })
+    }
+
     pub(crate) fn flag(self) -> Option<&'static str> {
         Some(match self {
             Self::DoesNotSettle => "--machine-create-settling-time=0s",

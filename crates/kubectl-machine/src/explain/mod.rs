@@ -2,6 +2,7 @@
 
 mod deadline;
 mod events;
+mod policy;
 mod pool;
 mod report;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
 use mcm_api::Machine;
 use mcm_core::{model::validate::is_object_name, view::Node};
+use policy::UnderPolicy;
 use pool::PoolExplanation;
 use report::{Explanation, Snapshot};
 pub use report::{SELECTION, waiting_for};
@@ -27,6 +29,7 @@ use crate::{
     fleet::{Extent, Fleet, is_node_of},
     forecast::Workload,
     output::{Page, Report, Screen},
+    policies::Policies,
     reference::{Reference, Resource},
 };
 
@@ -40,13 +43,38 @@ enum Explained {
 pub async fn run(clusters: &Clusters<'_>, screen: &Screen, subjects: &Subjects) -> Result<Outcome> {
     let takes = [Resource::Machine, Resource::Node, Resource::Deployment, Resource::Set];
     let references = subjects.required(clusters, &takes).await?;
-    let extent = if references.iter().any(Reference::is_pool) { Extent::All } else { Extent::Machines };
-    let (fleet, mut all) = (Fleet::read(clusters, extent).await?, Vec::new());
+    let read = Policies::read_if_allowed(clusters).await;
+    let unread = read.as_ref().err().map(|error| format!("{error:#}"));
+    let policies = read.unwrap_or_default();
+    let needs_pools = references.iter().any(Reference::is_pool) || !policies.0.is_empty();
+    let fleet = Fleet::read(clusters, if needs_pools { Extent::All } else { Extent::Machines }).await?;
+    let mut all = Vec::new();
     for reference in &references {
-        all.push(match reference.is_pool() {
-            true => Explained::Pool(Box::new(pool::explain(clusters, &fleet, reference).await?)),
-            false => Explained::Machine(Box::new(explain(clusters, &fleet, fleet.machine(reference)?).await?)),
-        });
+        let (mut explained, set) = match reference.is_pool() {
+            false => {
+                let machine = fleet.machine(reference)?;
+                (Explained::Machine(Box::new(explain(clusters, &fleet, machine).await?)), fleet.set_of(machine))
+            }
+            true => (
+                Explained::Pool(Box::new(pool::explain(clusters, &fleet, reference).await?)),
+                fleet.set(reference).ok(),
+            ),
+        };
+        let deployment = match reference.resource {
+            Some(Resource::Deployment) => fleet.deployment(reference).ok(),
+            _ => set.and_then(|set| fleet.deployment_of(set)),
+        };
+        let machines = fleet.machines_under(std::slice::from_ref(reference))?;
+        let (under_policy, gaps) = match &mut explained {
+            Explained::Machine(it) => (&mut it.under_policy, &mut it.gaps),
+            Explained::Pool(it) => (&mut it.under_policy, &mut it.gaps),
+        };
+        match UnderPolicy::read(clusters, (&fleet, &policies), deployment, &machines).await {
+            Ok(read) => *under_policy = read,
+            Err(error) => gaps.push(format!("when it is replaced: {error:#}")),
+        }
+        gaps.extend(unread.clone().filter(|unread| !gaps.contains(unread)));
+        all.push(explained);
     }
     screen.print_each(&all)?;
     Ok(Outcome::Done)

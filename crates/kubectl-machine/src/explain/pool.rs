@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use super::{
     events::{self, EventSummary},
+    policy::UnderPolicy,
     view::{field, heading, write_gaps},
     waiting_for,
 };
@@ -46,7 +47,9 @@ pub struct PoolExplanation {
     /// The longest wait first.
     waiting: Vec<Waiting>,
     events: Vec<EventSummary>,
-    gaps: Vec<String>,
+    #[serde(flatten)]
+    pub under_policy: UnderPolicy,
+    pub gaps: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -117,6 +120,7 @@ impl PoolExplanation {
             remedy,
             waiting,
             events: Vec::new(),
+            under_policy: UnderPolicy::default(),
             gaps: Vec::new(),
         })
     }
@@ -159,6 +163,7 @@ impl Report for PoolExplanation {
         ] {
             text.into_iter().for_each(|text| field(page, label, tone.on(text)));
         }
+        self.under_policy.write(page, true);
         self.write_waiting(page);
         events::write(page, &self.events);
         write_gaps(page, &self.gaps);

@@ -21,6 +21,7 @@ use serde::Serialize;
 use super::{
     deadline::{self, Deadline},
     events::{self, EventSummary},
+    policy::UnderPolicy,
 };
 use crate::{
     cluster::Source,
@@ -74,6 +75,8 @@ pub struct Explanation {
     /// What holds its drain, or would hold one. Absent if that is not known.
     pub blockers: Option<Vec<Finding>>,
     pub taint_evictions: Vec<TaintEviction>,
+    #[serde(flatten)]
+    pub under_policy: UnderPolicy,
     pub events: Vec<EventSummary>,
     pub gaps: Vec<String>,
 }
@@ -118,6 +121,7 @@ impl Explanation {
             is_draining: draining_since.is_some(),
             blockers: blockers(snapshot, target, now),
             taint_evictions: taint_evictions(snapshot, now),
+            under_policy: UnderPolicy::default(),
             events: events::recent(&snapshot.events),
             gaps: unreadable.into_iter().chain(snapshot.gaps.iter().cloned()).collect(),
         }

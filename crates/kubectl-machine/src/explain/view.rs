@@ -23,6 +23,7 @@ impl Report for Explanation {
     fn write(&self, page: &mut Page) {
         self.write_identity(page);
         self.write_wait(page);
+        self.under_policy.write(page, false);
         self.write_blockers(page);
         write_evictions(page, &self.taint_evictions);
         events::write(page, &self.events);

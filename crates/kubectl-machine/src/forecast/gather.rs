@@ -80,10 +80,8 @@ pub struct Workload {
 impl Workload {
     pub async fn read(target: &Cluster, nodes: &BTreeSet<&str>) -> Result<Self> {
         let has_all_pods = nodes.len() > FEW;
-        let on_node = |node| Filter::default().fields(&format!("spec.nodeName={node}"));
-        let filters = if has_all_pods { vec![Filter::default()] } else { nodes.iter().map(on_node).collect() };
         let mut pods: Vec<Pod> = Vec::new();
-        for filter in filters {
+        for filter in pods_on(nodes) {
             pods.extend(target.list(filter).await?);
         }
         let mut leaving = BTreeMap::<&str, Vec<&Pod>>::new();
@@ -113,6 +111,14 @@ impl Workload {
         }
         let (pods, budgets) = (pods.into_iter().map(Arc::new).collect(), budgets.into_iter().map(Arc::new).collect());
         Ok(Self { pods, budgets, scalables })
+    }
+}
+
+/// The lists that together hold the pods of these nodes.
+pub fn pods_on(nodes: &BTreeSet<&str>) -> Vec<Filter<'static>> {
+    match nodes.len() > FEW {
+        true => vec![Filter::default()],
+        false => nodes.iter().map(|node| Filter::default().fields(&format!("spec.nodeName={node}"))).collect(),
     }
 }
 

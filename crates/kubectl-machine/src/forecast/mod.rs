@@ -7,7 +7,7 @@ mod tests;
 mod view;
 
 use anyhow::Result;
-pub use gather::{Drain, Workload, of_machines};
+pub use gather::{Drain, Workload, of_machines, pods_on};
 pub use report::{Finding, Forecast};
 pub use view::finding as write_finding;
 

@@ -1,7 +1,9 @@
-//! The edits that steer a rollout. They use only fields that upstream acts on too.
+//! The edits that steer a rollout. Apart from a canary's, they use only fields that upstream acts on too.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
+use mcm_api::keys::annotation::CANARY;
+use mcm_core::model::canary::State;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -22,6 +24,8 @@ pub enum Edit {
     Pause,
     Resume,
     Restart(Timestamp),
+    Promote,
+    Retry,
 }
 
 #[derive(Debug, PartialEq)]
@@ -40,11 +44,32 @@ pub struct Receipt {
 }
 
 impl Edit {
+    /// Whether it is written to the current set, and not to the deployment.
+    pub fn is_for_set(self) -> bool {
+        matches!(self, Self::Promote | Self::Retry)
+    }
+
+    fn plan_for_canary(self, fleet: &Fleet, pool: &Reference) -> Result<Plan> {
+        let name = &pool.name;
+        let (_, canary) =
+            fleet.canary(fleet.deployment(pool)?).with_context(|| format!("MachineDeployment {name} has no canary"))?;
+        let turn = |state| Some(json!({ "metadata": { "annotations": { CANARY: canary.annotation(state) } } }));
+        let (patch, result) = match (self, &canary.state) {
+            (Self::Retry, State::Failed { .. }) => (turn(State::Starting), "tries its canary again"),
+            (Self::Retry, _) => (None, "has no failed canary"),
+            (_, State::Failed { .. }) => bail!("the canary of {name} has failed; run `rollout retry` first"),
+            (_, State::Passed) => (None, "has passed its canary already"),
+            _ => (turn(State::Passed), "promoted"),
+        };
+        Ok(Plan { patch, result: result.into() })
+    }
+
     pub fn plan(self, fleet: &Fleet, pool: &Reference) -> Result<Plan> {
         let (name, is_paused) = (&pool.name, fleet.deployment(pool)?.spec.paused);
         let change = |spec: Value, result: &str| Plan { patch: Some(json!({ "spec": spec })), result: result.into() };
         let nothing = |result: &str| Plan { patch: None, result: result.into() };
         Ok(match (self, is_paused) {
+            (Self::Promote | Self::Retry, _) => self.plan_for_canary(fleet, pool)?,
             (Self::Pause, true) => nothing("is paused already"),
             (Self::Pause, false) => change(json!({ "paused": true }), "paused"),
             (Self::Resume, true) => change(json!({ "paused": null }), "resumed"),

@@ -36,6 +36,8 @@ pub async fn run(clusters: &Clusters<'_>, screen: &mut Screen, command: &Rollout
         Rollout::Undo { edit, to_revision } => steer(clusters, screen, edit, Edit::Undo(*to_revision)).await,
         Rollout::Pause(edit) => steer(clusters, screen, edit, Edit::Pause).await,
         Rollout::Resume(edit) => steer(clusters, screen, edit, Edit::Resume).await,
+        Rollout::Promote(edit) => steer(clusters, screen, edit, Edit::Promote).await,
+        Rollout::Retry(edit) => steer(clusters, screen, edit, Edit::Retry).await,
         Rollout::Restart(edit) => steer(clusters, screen, edit, Edit::Restart(Timestamp::now())).await,
     }
 }
@@ -126,8 +128,11 @@ async fn steer(clusters: &Clusters<'_>, screen: &Screen, args: &PoolEdit, edit: 
         let result = despite_conflicts(async || {
             let fleet = Fleet::read(clusters, Extent::Pools).await?;
             let plan = edit.plan(&fleet, pool)?;
-            if let Some(patch) = plan.patch {
-                clusters.control().await?.patch(fleet.deployment(pool)?, patch, dry_run).await?;
+            let (control, deployment) = (clusters.control().await?, fleet.deployment(pool)?);
+            match (plan.patch, fleet.current_set(deployment).filter(|_| edit.is_for_set())) {
+                (Some(patch), Some(set)) => control.patch(set, patch, dry_run).await?,
+                (Some(patch), None) => control.patch(deployment, patch, dry_run).await?,
+                (None, _) => {}
             }
             Ok(plan.result)
         });

@@ -9,9 +9,10 @@ use mcm_api::{
 use mcm_core::{
     kit::ParseErrors,
     model::{
+        canary::Canary,
         preserve::is_failed_and_kept,
-        readiness::INVALID_SPEC,
-        rollout::{STALLED, is_available, is_complete},
+        readiness::{INVALID_SPEC, SOAKING},
+        rollout::{STALLED, is_available, is_complete, waits_for_policy},
     },
     text::clipped,
 };
@@ -31,8 +32,11 @@ pub enum State {
     /// No controller has acted on the present spec.
     Unobserved,
     Rolling,
+    /// A policy holds it, or its canary is being watched.
+    Waiting,
     Paused,
     Stalled,
+    CanaryFailed,
     /// No controller can act on the spec.
     Invalid,
     Complete,
@@ -69,20 +73,31 @@ impl Progress {
         // A rollback may be what corrects the spec.
         let readiness = fleet.readiness(deployment, now).filter(|_| deployment.spec.rollback_to.is_none());
         let invalid = readiness.filter(|it| it.reason == INVALID_SPEC).map(|it| it.summary);
+        let canary = fleet.canary(deployment).map(|(_, canary)| canary);
+        let evidence = canary.as_ref().and_then(Canary::evidence).map(String::from);
+        let progressing = deployment.status.conditions.iter().find(|condition| condition.kind == PROGRESSING);
+        let wait = progressing.filter(|it| waits_for_policy(it) || it.reason == SOAKING).map(|it| it.message.clone());
+        let is_soaking = progressing.is_some_and(|condition| condition.reason == SOAKING);
         let state = match deployment.spec.paused {
             _ if invalid.is_some() => State::Invalid,
             _ if !is_observed(deployment, deployment.status.observed_generation) => State::Unobserved,
             false if deployment.spec.rollback_to.is_some() => State::Unobserved,
-            _ if is_complete(replicas, all.len(), updated.iter().copied()) => State::Complete,
+            _ if evidence.is_some() => State::CanaryFailed,
+            _ if is_complete(replicas, all.len(), updated.iter().copied()) && !is_soaking => State::Complete,
             true => State::Paused,
             false if has_stalled(deployment) => State::Stalled,
+            false if wait.is_some() => State::Waiting,
             false => State::Rolling,
         };
         let (updated, old) = (updated.len(), all.len() - updated.len());
         let your_turn =
             (old > 0 && is_manual(deployment)).then(|| format!("label a Node {UPDATE_SELECTED}=true to go on"));
-        let held_by =
-            invalid.or_else(|| holder(&all, &fleet.errors)).or(your_turn).filter(|_| state != State::Complete);
+        let of_policy = evidence.or(wait.filter(|_| state == State::Waiting));
+        let held_by = invalid
+            .or(of_policy)
+            .or_else(|| holder(&all, &fleet.errors))
+            .or(your_turn)
+            .filter(|_| state != State::Complete);
         Ok(Self { name: name.into(), state, replicas, updated, ready, preserved, old, held_by })
     }
 
@@ -90,6 +105,7 @@ impl Progress {
     pub fn ensure_not_failed(&self) -> Result<()> {
         match self.state {
             State::Stalled => bail!("the rollout of {} has passed its progress deadline", self.name),
+            State::CanaryFailed => bail!("the canary of {} has failed, and the rollout is taken back", self.name),
             State::Invalid => {
                 bail!("MachineDeployment {} is invalid. {}", self.name, self.held_by.as_deref().unwrap_or(""))
             }
@@ -107,6 +123,8 @@ impl Progress {
         let (tone, words) = match self.state {
             State::Unobserved => (Tone::Plain, "waits for the controller to see its spec"),
             State::Rolling => (Tone::Plain, "is rolling out"),
+            State::Waiting => (Tone::Plain, "waits for its policy"),
+            State::CanaryFailed => (Tone::Bad, "has a failed canary"),
             State::Paused => (Tone::Warning, "is paused"),
             State::Stalled => (Tone::Bad, "has stalled"),
             State::Invalid => (Tone::Bad, "is invalid"),

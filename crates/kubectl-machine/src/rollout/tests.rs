@@ -2,7 +2,7 @@ use mcm_api::{Metadata, Phase, RollbackTo};
 use serde_json::json;
 
 use super::*;
-use crate::fixtures::{at, machine, merged, narrow, pool, rolled_out, shown, troubled_fleet, wide};
+use crate::fixtures::{at, machine, merged, narrow, pool, rolled_out, shown, troubled_fleet, wide, with_canary};
 
 #[test]
 fn a_rollout_is_complete_only_when_its_machines_are() {
@@ -69,5 +69,40 @@ fn an_edit_writes_only_what_would_take_effect() {
         fleet.deployments[0].spec.paused = is_paused;
         let patch = edit.plan(&fleet, &pool()).map(|plan| plan.patch).map_err(|error| error.to_string());
         assert_eq!(patch, want.map_err(String::from), "{edit:?}");
+    }
+}
+
+#[test]
+fn a_canary_is_promoted_until_it_fails_and_retried_after() {
+    for (state, edit, want) in [
+        (json!({ "state": "Starting" }), Edit::Promote, Ok(Some("Passed"))),
+        (json!({ "state": "Soaking", "since": at(0) }), Edit::Promote, Ok(Some("Passed"))),
+        (json!({ "state": "Passed" }), Edit::Promote, Ok(None)),
+        (json!({ "state": "Failed", "evidence": "" }), Edit::Promote, Err("retry")),
+        (json!({ "state": "Failed", "evidence": "" }), Edit::Retry, Ok(Some("Starting"))),
+        (json!({ "state": "Soaking", "since": at(0) }), Edit::Retry, Ok(None)),
+        (json!({ "state": "Starting", "revision": 1 }), Edit::Promote, Err("has no canary")),
+    ] {
+        match (edit.plan(&with_canary(state.clone()), &pool()), want) {
+            (Ok(plan), Ok(want)) => {
+                let got = plan.patch.map(|patch| patch.to_string());
+                assert_eq!(got.map(|patch| patch.contains(want.unwrap())), want.map(|_| true), "{state}");
+            }
+            (got, want) => assert!(got.unwrap_err().to_string().contains(want.unwrap_err()), "{state}"),
+        }
+    }
+}
+
+#[test]
+fn a_rollout_that_waits_is_followed_and_one_whose_canary_failed_is_not() {
+    let mut waiting = with_canary(json!({ "state": "Starting" }));
+    let message = "The rollout waits for a window of MachinePolicy nights.";
+    let condition = json!({ "type": "Progressing", "status": "True", "message": message });
+    waiting.deployments[0].status.conditions = vec![merged(condition, json!({}))];
+    let failed = with_canary(json!({ "state": "Failed", "evidence": "Machine x never joined." }));
+    for (fleet, words, goes_on) in [(waiting, message, true), (failed, "Machine x never joined.", false)] {
+        let progress = Progress::of(&fleet, &pool(), at(0)).unwrap();
+        assert!(shown(&progress, wide()).contains(words));
+        assert_eq!(progress.ensure_not_failed().is_ok(), goes_on);
     }
 }

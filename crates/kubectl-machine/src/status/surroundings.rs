@@ -18,6 +18,7 @@ use crate::{
     cluster::{Clusters, Filter},
     fleet::{Fleet, is_node_of},
     history,
+    policies::Policies,
 };
 
 /// The status is needed most when the cluster of the Nodes does not answer.
@@ -28,6 +29,7 @@ const MOST_TAINTED_NODES: usize = 20;
 #[derive(Debug, Default)]
 pub struct Surroundings {
     pub classes: Vec<MachineClass>,
+    pub policies: Policies,
     pub findings: Vec<Finding>,
     /// What was not checked, and why.
     pub gaps: Vec<String>,
@@ -36,8 +38,9 @@ pub struct Surroundings {
 impl Surroundings {
     pub async fn read(clusters: &Clusters<'_>, fleet: &Fleet) -> Result<Self> {
         let (control, filter) = (clusters.control().await?, Filter::within(fleet.namespace.as_deref()));
-        let (classes, leases, removals, taints) = tokio::join!(
+        let (classes, policies, leases, removals, taints) = tokio::join!(
             control.list_leniently::<MachineClass>(filter.clone()),
+            Policies::read_if_allowed(clusters),
             control.list::<Lease>(filter),
             history::removals(clusters),
             timeout(WAIT_FOR_NODES, unenforced_taints(clusters, fleet)),
@@ -45,6 +48,7 @@ impl Surroundings {
         let (mut this, now) = (Self::default(), Timestamp::now());
         let classes = this.unless_failed("classes", classes);
         this.classes = classes.iter().filter_map(|it| Some(MachineClass::clone(it.parsed()?))).collect();
+        this.policies = Policies(this.unless_failed("policies", policies.map(|policies| policies.0)));
         let leases = this.unless_failed("Leases", leases);
         let removals = this.unless_failed("removals", removals);
         let taints =

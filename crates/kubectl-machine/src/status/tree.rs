@@ -5,13 +5,18 @@ use std::cmp::Reverse;
 use anyhow::Result;
 use jiff::Timestamp;
 use kube::Resource;
-use mcm_api::{Machine, MachineDeployment, MachineSet, Metadata, OperationState, Phase, StrategyType};
+use mcm_api::{
+    Machine, MachineDeployment, MachinePolicy, MachineSet, Metadata, OperationState, Phase, StrategyType,
+    keys::condition::DISRUPTION_ALLOWED,
+};
 use mcm_core::{
+    kit::Observed,
     model::{
         problem::first_blocker,
-        readiness::{Readiness, State},
+        readiness::{INVALID_SPEC, Readiness, SOAKING, State, WAITING_FOR_POLICY},
         rollout::is_available,
     },
+    policy::Policy,
     pool::revision,
     text::{clipped, rfc3339},
 };
@@ -88,6 +93,8 @@ enum Standing {
     Current,
     ToBeReplaced,
     ToBeUpdated,
+    /// Its canary has failed.
+    Rejected,
 }
 
 /// What a tree is made from.
@@ -110,6 +117,7 @@ impl Tree {
             items.extend(fleet.deployments.iter().map(|it| deployment(seen, it)));
             items.extend(lone_sets.map(|it| set(seen, it, Standing::Alone).judged(fleet.readiness_of_set(it, now))));
             items.extend(lone_machines.map(|it| machine(seen, it, Standing::Alone)));
+            items.extend(surroundings.policies.0.iter().map(|it| policy(fleet, it)));
             items.sort_by(|one, other| one.namespace.cmp(&other.namespace));
         }
         let (findings, gaps) = (surroundings.findings.clone(), surroundings.gaps.clone());
@@ -122,7 +130,7 @@ impl Tree {
 }
 
 impl Entry {
-    /// A pool that is not Ready is a problem.
+    /// A pool that is not Ready is a problem, unless it only waits for a policy.
     fn judged(self, readiness: Option<Readiness>) -> Self {
         let Some(readiness) = readiness.filter(|it| it.state != State::Ready && self.health != Health::Problem) else {
             return self;
@@ -131,7 +139,8 @@ impl Entry {
         let is_told_below = self.all().any(|it| it.kind == "Machine" && it.health == Health::Problem);
         let cause = cause.filter(|_| !is_told_below).map(|cause| format!(". {cause}")).unwrap_or_default();
         let note = clipped(&format!("{reason}: {summary}{cause}"), 2 * LONGEST_NOTE);
-        Self { health: Health::Problem, note, reason: Some(reason), remedy, ..self }
+        let health = if [WAITING_FOR_POLICY, SOAKING].contains(&&*reason) { Health::Busy } else { Health::Problem };
+        Self { health, note, reason: Some(reason), remedy, ..self }
     }
 
     /// Itself, and all that is below it.
@@ -168,8 +177,13 @@ fn deployment(seen: Seen, deployment: &MachineDeployment) -> Entry {
     let ready = fleet.machines_in(deployment).filter(|machine| is_available(machine)).count();
     let old =
         if spec.strategy.kind == StrategyType::InPlaceUpdate { Standing::ToBeUpdated } else { Standing::ToBeReplaced };
-    let standing =
-        |set: &MachineSet| if current.is_some_and(|it| it.id() == set.id()) { Standing::Current } else { old };
+    let good = fleet.canary(deployment).filter(|(_, canary)| canary.evidence().is_some()).map(|(_, it)| it.previous);
+    let standing = |set: &MachineSet| match (current.is_some_and(|it| it.id() == set.id()), good.as_deref()) {
+        (true, Some(_)) => Standing::Rejected,
+        (true, None) => Standing::Current,
+        (false, good) if good == Some(set.name()) => Standing::Current,
+        (false, _) => old,
+    };
     let if_ready = if spec.paused { (Health::Busy, "paused".into()) } else { (Health::Fine, String::new()) };
     let entry = Entry {
         class: spec.template.spec.class.name.clone(),
@@ -177,6 +191,20 @@ fn deployment(seen: Seen, deployment: &MachineDeployment) -> Entry {
         ..Entry::new(fleet, deployment, format!("{ready}/{} ready", spec.replicas), if_ready)
     };
     entry.judged(fleet.readiness(deployment, seen.now))
+}
+
+fn policy(fleet: &Fleet, stored: &Observed<MachinePolicy>) -> Entry {
+    let (policy, problem) = (stored.or_empty(), Policy::new(stored).problem().map(ToString::to_string));
+    let status = &policy.status;
+    let allowed = status.conditions.iter().find(|condition| condition.kind == DISRUPTION_ALLOWED);
+    let judgement = match (&problem, allowed) {
+        (Some(problem), _) => (Health::Problem, format!("holds its pools: {problem}")),
+        (None, Some(allowed)) => (Health::Fine, allowed.message.clone()),
+        (None, None) => (Health::Busy, "no controller has taken it up".into()),
+    };
+    let entry = Entry::new(fleet, &*policy, format!("{} disrupted", status.disrupted), judgement);
+    let (reason, remedy) = problem.map(|_| (INVALID_SPEC.into(), "Correct the policy, or delete it.".into())).unzip();
+    Entry { reason, remedy, ..entry }
 }
 
 /// The trouble of a set is told by its deployment, so that it counts once.
@@ -188,6 +216,7 @@ fn set(seen: Seen, set: &MachineSet, standing: Standing) -> Entry {
     let judgement = match standing {
         _ if set.is_deleting() => (Health::Busy, "being deleted".into()),
         Standing::Alone => (health, String::new()),
+        Standing::Rejected => (health, format!("revision {}, failed its canary", revision(set))),
         _ => (health, format!("revision {}{}", revision(set), if is_old { ", old" } else { "" })),
     };
     let children: Vec<_> = fleet.machines_of(set).map(|it| machine(seen, it, standing)).collect();

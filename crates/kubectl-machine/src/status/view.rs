@@ -20,6 +20,7 @@ impl Report for Tree {
         for entry in &self.items {
             let name =
                 if self.spans_namespaces { format!("{}/{}", entry.namespace, entry.name) } else { entry.name.clone() };
+            let name = if entry.kind == "MachinePolicy" { format!("{name} (policy)") } else { name };
             add_rows(&mut rows, entry, &name, "", page.look);
         }
         let wide: &[&str] = if page.look.is_wide { &["CLASS", "NODE"] } else { &[] };
@@ -99,7 +100,11 @@ mod tests {
 
     use super::*;
     use crate::{
-        fixtures::{Fleet, at, merged, metadata, narrow, pool, rolled_out, shown, starved_fleet, troubled_fleet, wide},
+        fixtures::{
+            Fleet, at, merged, metadata, narrow, policy, pool, rolled_out, shown, starved_fleet, troubled_fleet, wide,
+            with_canary,
+        },
+        policies::Policies,
         status::surroundings::Surroundings,
     };
 
@@ -164,6 +169,21 @@ mod tests {
         assert_eq!(edited, [fleet.machines[0].name()]);
         let page = shown(&tree, narrow());
         assert!(page.contains("has not reached 1 Machine") && page.ends_with("no problems.\n"), "{page}");
+    }
+
+    #[test]
+    fn a_failed_canary_and_a_flawed_policy_are_problems_and_a_wait_for_a_window_is_none() {
+        let policies = Policies(vec![policy("nights", json!({ "maxAge": "30d" }))]);
+        let failed = with_canary(json!({ "state": "Failed", "evidence": "Machine pool-new-a never joined." }));
+        let surroundings = Surroundings { policies, ..Surroundings::default() };
+        insta::assert_snapshot!(shown(&Tree::of(&failed, &surroundings, &[], at(0)).unwrap(), narrow()));
+
+        let mut waiting = with_canary(json!({ "state": "Starting" }));
+        let condition =
+            json!({ "type": "Progressing", "status": "True", "message": "The rollout waits for a window." });
+        waiting.deployments[0].status.conditions = vec![merged(condition, json!({}))];
+        let page = shown(&tree(&waiting), wide());
+        assert!(page.contains("waits for a window") && page.ends_with("no problems.\n"), "{page}");
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod kubeconfigs;
 mod manifests;
 mod modes;
 mod operating;
+mod policies;
 mod proxy;
 mod scale;
 mod site;

@@ -17,6 +17,7 @@ mod lifecycle;
 mod load;
 mod modes;
 mod objects;
+mod policy;
 mod restore;
 mod safety;
 mod slow_clouds;

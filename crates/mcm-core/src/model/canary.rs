@@ -45,8 +45,13 @@ pub struct Canary {
 
 impl Canary {
     /// The canary of the set's present revision.
-    pub fn of(set: &MachineSet) -> Option<Self> {
+    pub(crate) fn of(set: &MachineSet) -> Option<Self> {
         serde_json::from_str::<Self>(set.annotation(CANARY)?).ok().filter(|canary| canary.revision == revision(set))
+    }
+
+    /// The same, unless it is left from an earlier rollout: another of the deployment's sets has since had a higher number.
+    pub fn of_latest<'a>(set: &MachineSet, all: impl IntoIterator<Item = &'a MachineSet>) -> Option<Self> {
+        Self::of(set).filter(|it| all.into_iter().all(|other| other.id() == set.id() || revision(other) < it.revision))
     }
 
     /// The value of the annotation, with the canary in this state.

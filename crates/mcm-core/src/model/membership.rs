@@ -180,7 +180,7 @@ impl<'a> PoolState<'a> {
     /// The canary of the current set. One that is left from an earlier rollout of that set does not count.
     pub(crate) fn canary(&self) -> Option<Canary> {
         let set = &**self.current().filter(|_| self.rejected.is_none())?.set;
-        Canary::of(set).filter(|_| self.old().all(|old| revision(&**old.set) < revision(set)))
+        Canary::of_latest(set, self.sets.iter().map(|member| &**member.set))
     }
 
     /// The set with the deployment's template and the evidence against it, if its canary has failed.

@@ -18,7 +18,7 @@ use crate::{
     model::{
         bounds::{self, Bounds},
         canary::{self, Canary, State},
-        creation::is_joining,
+        creation::{is_joining, is_restored},
         membership::SetState,
         outage,
         rollout::{is_available, revision},
@@ -42,7 +42,8 @@ pub(super) fn terms(pool: &Snapshot, terms: &Terms) -> Option<CanaryTerms> {
 
 /// The last good set, if the current one replaces Machines that have served.
 fn previous<'p, 'a>(pool: &'p Snapshot<'a>) -> Option<&'p SetState<'a>> {
-    let has_served = |old: &&SetState| old.live.iter().any(|it| !is_joining(it) && *it.phase() != Phase::Failed);
+    let has_served =
+        |old: &&SetState| old.live.iter().any(|it| is_restored(it) || !is_joining(it) && *it.phase() != Phase::Failed);
     let good = |old: &'p SetState<'a>| match Canary::of(old.set).filter(|canary| canary.state != State::Passed) {
         Some(unproven) => pool.old().find(|other| other.set.name() == unproven.previous),
         None => Some(old),

@@ -36,6 +36,8 @@ pub struct Planned {
     pub due_at: Option<Timestamp>,
     /// When its turn comes, if it does within the time that was asked about.
     pub begins_at: Option<Timestamp>,
+    /// When it reaches its `maxAge`, if it has one.
+    pub too_old_at: Option<Timestamp>,
     gate: Cause,
     protection: Option<Protection>,
     hold: Option<Hold>,
@@ -89,6 +91,9 @@ impl Outlook {
             cause: removal_cause(gate),
             due_at,
             begins_at: None,
+            too_old_at: terms
+                .max_age()
+                .map(|age| after(Terms::born_at(machine, pool.node_of(machine).as_deref()), age)),
             gate,
             protection: protection::of(pool, &terms, machine).filter(|_| gate.is_voluntary()),
             hold: None,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use mcm_api::keys::annotation::{MARKED_FOR_DELETION, REPLACE, SCALER_TIME, TRIGGER_DELETION};
 
-use super::{MOMENT, Rule, Verdict, machines, require};
+use super::{MOMENT, Rule, Verdict, machines, policy, require};
 use crate::{
     cluster::{Change, Kind, Object, Request, Verb, count},
     time::secs,
@@ -111,7 +111,7 @@ fn deleted(world: &World, machine: &Object) -> Verdict {
         .is_some_and(|(pool, since)| pool == machine.pool() && machine.created_at() < Some(*since));
     let is_excused = world.is_excused();
     require(
-        !is_in_its_place || is_requested || is_excused,
+        !is_in_its_place || is_requested || is_excused || policy::is_aged(world, machine),
         Rule::FreshData,
         format_args!("{name} goes in place of a dying Machine"),
     )?;
@@ -119,7 +119,10 @@ fn deleted(world: &World, machine: &Object) -> Verdict {
     let left = lately(&|other| other.owner() == set);
     let is_surplus = world.was(Kind::Set, set, |set| left >= set.replicas());
     let template = world.cluster.get(Kind::Set, set).map(|set| &set["spec"]["template"]["spec"]);
-    let is_old = |it: &Object| template.is_some_and(|template| *template != it["spec"]["template"]["spec"]);
+    let is_old = |it: &Object| {
+        let wanted = &policy::gone_back_to(world, it).unwrap_or(it)["spec"]["template"]["spec"];
+        template.is_some_and(|template| template != wanted)
+    };
     if is_requested {
         // Those that are to be replaced too are not waited for.
         let holds_place = |it: &Object| it.phase() == "Running" || it.annotation(REPLACE).is_some();
@@ -137,7 +140,19 @@ fn deleted(world: &World, machine: &Object) -> Verdict {
             || world.was(Kind::Deployment, machine.pool(), |it| is_old(it) && it["spec"]["paused"] != true);
         require(is_set_whole || is_rolling, Rule::Bounds, format_args!("{name} goes before its successor serves"))?;
     }
-    require(is_surplus, Rule::FreshData, format_args!("{name} is deleted, and its set has no surplus"))?;
+    // Under a policy a Machine goes first, and its set's size follows.
+    let has_policy = world.cluster.lately(Kind::Policy, MOMENT).next().is_some();
+    let is_outdated =
+        world.was(Kind::Deployment, machine.pool(), is_old) || policy::has_gone_back(world, machine.pool());
+    let is_due = has_policy && (is_requested || is_outdated || policy::is_aged(world, machine));
+    require(is_surplus || is_due, Rule::FreshData, format_args!("{name} is deleted, and its set has no surplus"))?;
+    if !is_surplus && !is_requested {
+        policy::voluntary(world, machine)?;
+    }
+    let is_for_age = !is_surplus && !is_requested && !is_outdated;
+    if is_for_age {
+        machines::spared_by_outage(world, machine, "is deleted for its age")?;
+    }
 
     let Some(deployment) = world.cluster.get(Kind::Deployment, machine.pool()) else { return Ok(()) };
     let advances =
@@ -147,11 +162,12 @@ fn deleted(world: &World, machine: &Object) -> Verdict {
         it.pool() == machine.pool() && it.phase() == "Running" && it.phase_since() + min_ready <= world.now()
     };
     let serving = lately(&serves);
-    let is_enough =
-        world.was(Kind::Deployment, machine.pool(), |it| serving + leeway(it, "maxUnavailable") >= it.replicas());
+    let may_lack =
+        |it: &Object| if is_for_age && surge_for_requests(it) > 0 { 0 } else { leeway(it, "maxUnavailable") };
+    let is_enough = world.was(Kind::Deployment, machine.pool(), |it| serving + may_lack(it) >= it.replicas());
     // The start of a phase is stored in whole seconds, so within one second nobody can tell.
     let surely_serves =
         serves(machine) && (min_ready.is_zero() || machine.phase_since() + min_ready + secs(1) <= world.now());
-    let is_within = !advances || !surely_serves || is_enough;
+    let is_within = !(advances || is_for_age) || !surely_serves || is_enough;
     require(is_within, Rule::Bounds, format_args!("deleting {name} leaves {serving} Machines serving"))
 }

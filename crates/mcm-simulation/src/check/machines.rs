@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use mcm_api::keys::{annotation::OUTAGE_SINCE, finalizer::MANAGER};
 
-use super::{MOMENT, Rule, Verdict, require};
+use super::{MOMENT, Rule, Verdict, policy, require};
 use crate::{
-    cluster::{Change, Kind, Object, Request, Verb},
+    cluster::{Change, Kind, Object, Request, Verb, count},
     flags::{CREATION_TIMEOUT, HEALTH_TIMEOUT, OUTAGE_HOLD},
     time::secs,
     world::World,
@@ -130,7 +130,8 @@ fn given_up(world: &World, machine: &Object) -> Verdict {
         })
     };
     let others = world.machines_of(machine.pool()).filter(|other| other.name() != name);
-    let other = others.filter(is_in_repair).find(was_given_up).map(Object::name);
+    let at_once = policy::ever(world).map(|policy| count(policy.setting("maxRepairs"))).max().unwrap_or(0).max(1);
+    let other = others.filter(is_in_repair).filter(was_given_up).nth(at_once - 1).map(Object::name);
     require(other.is_none(), Rule::Outage, format_args!("{name} fails during the repair of {}", other.unwrap_or("")))?;
 
     spared_by_outage(world, machine, "fails")

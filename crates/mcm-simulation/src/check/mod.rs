@@ -4,6 +4,7 @@ mod drains;
 mod fleet;
 mod machines;
 mod ownership_and_status;
+mod policy;
 mod rest;
 mod vms;
 
@@ -14,6 +15,7 @@ use std::{
 };
 
 pub(crate) use ownership_and_status::audit;
+pub(crate) use policy::too_old_at;
 pub(crate) use rest::{CONVERGES_WITHIN, healthy_pool, unrest};
 
 use crate::{
@@ -25,7 +27,7 @@ use crate::{
 /// A read, however fresh, is older than the write that follows it. What was true this recently may be acted on.
 const MOMENT: Duration = secs(20);
 
-/// The rules of `docs/safety.md`, by their numbers there.
+/// The rules of `docs/safety.md`, by their numbers there, and then those of a MachinePolicy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
     /// A Machine gets one VM.
@@ -52,6 +54,16 @@ pub enum Rule {
     Candour,
     /// Once faults stop, the fleet converges and writes cease.
     Convergence,
+    /// Nothing voluntary begins outside a window, or in a freeze.
+    Window,
+    /// Nor beyond the budget of all pools.
+    MaxDisrupted,
+    /// Nor on a Machine that is protected.
+    DoNotDisrupt,
+    /// A rollout waits for its canary, and a failed one is not used.
+    Canary,
+    /// Every Machine that is due is replaced in the end.
+    Replacement,
 }
 
 /// A rule that was broken, and how.
@@ -91,6 +103,10 @@ pub(crate) struct History {
     pub replaced_since: Option<(String, Time)>,
     /// When the healthy pool was last scaled, until it has converged.
     pub healthy_scaled_at: Option<Time>,
+    /// By Machine: when it was first protected.
+    pub protected_since: BTreeMap<String, Time>,
+    /// The Machines, by UID, that the controller has deleted or selected for an update.
+    chosen: BTreeSet<String>,
     /// By pool: since when it has had an outage, and not fully recovered.
     outage_since: BTreeMap<String, Time>,
     /// The secret half of every bootstrap token.
@@ -121,8 +137,9 @@ pub(crate) fn write(world: &mut World, request: &Request, from: usize) {
     ownership_and_status::remember(world, request, &changes);
     for change in &changes {
         machines::remember(world, request, change);
-        let checks = [drains::change, machines::change, fleet::change, ownership_and_status::change];
+        let checks = [drains::change, machines::change, fleet::change, policy::change, ownership_and_status::change];
         world.judge(checks.into_iter().try_for_each(|check| check(world, request, change)));
+        policy::remember(world, request, change);
     }
 }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use mcm_api::keys::annotation::REPLACE;
 
-use super::{Rule, Violation};
+use super::{Rule, Violation, policy};
 use crate::{
     act::{HEALTHY, POOLS},
     cluster::{Kind, Object, count},
@@ -62,7 +62,8 @@ fn unrest_of(world: &World, pool: &str) -> Option<String> {
     let deployment = cluster.get(Kind::Deployment, pool);
     let machines: Vec<_> = world.machines_of(pool).collect();
     let wanted = deployment.map_or(0, Object::replicas);
-    let template = deployment.map(|it| &it["spec"]["template"]["spec"]);
+    let good = deployment.and_then(|deployment| policy::gone_back_to(world, deployment));
+    let template = good.or(deployment).map(|it| &it["spec"]["template"]["spec"]);
     let is_current = |machine: &&Object| {
         cluster.get(Kind::Set, machine.owner()).map(|set| &set["spec"]["template"]["spec"]) == template
     };
@@ -70,13 +71,14 @@ fn unrest_of(world: &World, pool: &str) -> Option<String> {
     if (machines.len(), current) != (wanted, wanted) {
         return Some(format!("{wanted} Machines are wanted; there are {}, {current} of them current", machines.len()));
     }
-    let figures = ["replicas", "updatedReplicas", "readyReplicas"];
+    let figures = ["replicas", "readyReplicas", if good.is_some() { "replicas" } else { "updatedReplicas" }];
     if let Some(deployment) =
         deployment.filter(|it| it.is_deleting() || figures.iter().any(|figure| count(&it["status"][figure]) != wanted))
     {
         return Some(format!("the deployment's status is {}", deployment["status"]));
     }
-    if let Some(deployment) = deployment.filter(|it| !it.is_ready()) {
+    let expected = if good.is_some() { "CanaryFailed" } else { "MachinesAvailable" };
+    if let Some(deployment) = deployment.filter(|it| it.condition("Ready")["reason"] != expected) {
         return Some(format!("the deployment is not Ready: {}", deployment["status"]["conditions"]));
     }
     if let Some(machine) = machines.iter().find(|machine| machine.annotation(REPLACE).is_some()) {

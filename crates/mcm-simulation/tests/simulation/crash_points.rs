@@ -49,3 +49,8 @@ fn a_requested_replacement_survives_crashes() {
 fn a_create_of_forty_minutes_gives_one_vm_across_a_change_of_leader() {
     walk(Flow::SlowCreate, SAMPLE * 3);
 }
+
+#[test]
+fn a_policy_holds_across_crashes() {
+    [Flow::Age, Flow::Budget, Flow::Canary].into_iter().for_each(|flow| walk(flow, SAMPLE * 3));
+}

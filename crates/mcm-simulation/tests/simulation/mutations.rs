@@ -19,6 +19,11 @@ fn a_broken_decision_is_caught_by_its_rule_in_a_run_that_the_sound_one_passes() 
         (Sabotage::SaysNothing, Rule::Candour),
         (Sabotage::QuotesSecrets, Rule::Candour),
         (Sabotage::KeepsFinalizers, Rule::Convergence),
+        (Sabotage::IgnoresWindows, Rule::Window),
+        (Sabotage::IgnoresMaxDisrupted, Rule::MaxDisrupted),
+        (Sabotage::IgnoresDoNotDisrupt, Rule::DoNotDisrupt),
+        (Sabotage::SkipsTheCanary, Rule::Canary),
+        (Sabotage::IgnoresMaxAge, Rule::Replacement),
     ];
     in_parallel(&cases, |(sabotage, rule)| {
         assert_sound(&format!("the scene of {sabotage:?}"), &sabotage.scene());

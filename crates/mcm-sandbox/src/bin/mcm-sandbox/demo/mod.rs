@@ -1,5 +1,6 @@
 //! The demo: a script that acts as a user would, beside a narrator that reports what the cluster and the cloud show.
 
+mod canary;
 mod machine;
 mod narrator;
 mod pool;
@@ -22,7 +23,8 @@ pub async fn perform(sandbox: &Sandbox) -> Result<()> {
         let vm = machine::join(&stage).await?;
         machine::go_silent_and_come_back(&stage, &vm).await?;
         machine::delete_under_a_budget(&stage, &vm).await?;
-        pool::roll(&stage).await
+        pool::roll(&stage).await?;
+        canary::fail(&stage).await
     };
     tokio::select! {
         outcome = script => outcome?,

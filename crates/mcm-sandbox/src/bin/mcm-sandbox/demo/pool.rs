@@ -10,8 +10,8 @@ use super::scene::{Scene, is_running, mirror, named};
 use super::stage::Stage;
 use crate::commands::{APPLY_POOL, ROLL_POOL, SHOW_FLEET};
 
-const POOL: &str = "pool";
-const REPLICAS: usize = 2;
+pub const POOL: &str = "pool";
+pub const REPLICAS: usize = 2;
 const MAX_SURGE: usize = 1;
 
 pub async fn roll(stage: &Stage<'_>) -> Result<()> {
@@ -61,6 +61,6 @@ fn has_settled_on(scene: &Scene, class: &str) -> Result<()> {
     Ok(())
 }
 
-fn serving(machines: &[Arc<Machine>]) -> impl Iterator<Item = &Arc<Machine>> {
+pub fn serving(machines: &[Arc<Machine>]) -> impl Iterator<Item = &Arc<Machine>> {
     machines.iter().filter(|machine| *machine.phase() == Phase::Running && !machine.is_deleting())
 }

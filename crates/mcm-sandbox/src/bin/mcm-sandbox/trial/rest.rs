@@ -20,6 +20,7 @@ const fn of(kind: &'static str, api_version: &'static str, path: &'static str) -
 const OURS: &str = "machine.sapcloud.io/v1alpha1";
 pub const MACHINES: Collection = of("Machine", OURS, "namespaces/default/machines");
 pub const DEPLOYMENTS: Collection = of("MachineDeployment", OURS, "namespaces/default/machinedeployments");
+pub const POLICIES: Collection = of("MachinePolicy", OURS, "namespaces/default/machinepolicies");
 pub const CLASSES: Collection = of("MachineClass", OURS, "namespaces/default/machineclasses");
 pub const NODES: Collection = of("Node", "v1", "nodes");
 pub const PODS: Collection = of("Pod", "v1", "namespaces/default/pods");

@@ -4,6 +4,7 @@ mod calm;
 mod clouds;
 mod clusters;
 mod floor;
+mod policy;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -58,6 +59,8 @@ enum Shape {
     OneBudget,
     /// Each Node gets 100 more labels
     NodeLabels,
+    /// A pool rests without a policy, under one, and with every Machine waiting for its window
+    Policy,
 }
 
 #[derive(Args, Clone, Copy)]
@@ -93,6 +96,7 @@ pub async fn run(binary: &Path, Options { only, size }: Options) -> Result<()> {
             Shape::EndlessReplies => clouds::endless_replies(bench().await?, machines).await?,
             Shape::SmallPools => clusters::small_pools(bench().await?, machines).await?,
             Shape::OneBudget => clusters::one_budget(binary, machines).await?,
+            Shape::Policy => policy::at_rest(bench().await?, machines).await?,
             Shape::NodeLabels => clusters::node_labels(bench().await?, machines).await?,
         }
     }

@@ -6,15 +6,33 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
 use walkdir::WalkDir;
 
 const STANDARD_INPUT: &str = "-";
 
+/// Calls `take` with each object in these files and folders, also with those in lists. An error names the file.
+pub fn for_each(paths: &[PathBuf], recursive: bool, mut take: impl FnMut(Value) -> Result<()>) -> Result<()> {
+    for path in paths {
+        for file in expand(path, recursive).with_context(|| format!("cannot use {}", path.display()))? {
+            let taken = read(&file).and_then(|all| all.into_iter().try_for_each(|it| unpack(it, &mut take)));
+            taken.with_context(|| format!("cannot use {}", file.display()))?;
+        }
+    }
+    Ok(())
+}
+
+fn unpack(mut object: Value, take: &mut impl FnMut(Value) -> Result<()>) -> Result<()> {
+    if !object["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) || object.get("items").is_none() {
+        return take(object);
+    }
+    serde_json::from_value::<Vec<Value>>(object["items"].take())?.into_iter().try_for_each(|item| unpack(item, take))
+}
+
 /// The path itself, or the manifests in it if it is a folder.
-pub fn expand(path: &Path, recursive: bool) -> Result<Vec<PathBuf>> {
+fn expand(path: &Path, recursive: bool) -> Result<Vec<PathBuf>> {
     if path == Path::new(STANDARD_INPUT) || !path.is_dir() {
         return Ok(vec![path.into()]);
     }
@@ -28,7 +46,7 @@ pub fn expand(path: &Path, recursive: bool) -> Result<Vec<PathBuf>> {
 }
 
 /// Every document of the file.
-pub fn read(file: &Path) -> Result<Vec<Value>> {
+fn read(file: &Path) -> Result<Vec<Value>> {
     let mut bytes = Vec::new();
     if file == Path::new(STANDARD_INPUT) {
         io::stdin().read_to_end(&mut bytes)?;
