@@ -33,6 +33,7 @@ provider:
 controllers:
   # Machines, with their classes, Secrets and orphan VMs. Turn it off to leave them to a Go provider.
   machine: true
+  # MachinePolicies need both of these.
   machineSet: true
   machineDeployment: true
   # Freezes a set that has too many Machines.

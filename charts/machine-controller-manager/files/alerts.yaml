@@ -122,9 +122,11 @@ groups:
           runbook_url: docs/runbook.md#machinestuckterminating
       - alert: MachinePoolNotReady
         expr: |-
-          max by (namespace, kind, pool) (mcm_pool_ready{job="machine-controller-manager"}) == 0
+          max by (namespace, kind, pool) (
+            mcm_pool_ready{job="machine-controller-manager", reason!~"WaitingForPolicy|CanarySoaking|CanaryFailed"}
+          ) == 0
           unless sum by (namespace, kind, pool) (
-            increase(mcm_machine_removals_total{job="machine-controller-manager", cause="Rollout"}[30m])
+            increase(mcm_machine_removals_total{job="machine-controller-manager", cause=~"Rollout|Age"}[30m])
           ) > 0
         for: 1h
         labels:
@@ -153,6 +155,9 @@ groups:
           max by (namespace, name) (
             mcm_machine_deployment_status_condition{job="machine-controller-manager", condition="Progressing"}
           ) == 0
+          unless max by (namespace, name) (
+            label_replace(mcm_pool_ready{job="machine-controller-manager", reason="CanaryFailed"}, "name", "$1", "pool", "(.*)")
+          )
         for: 15m
         labels:
           severity: warning
@@ -160,6 +165,39 @@ groups:
           summary: The rollout of pool {{ $labels.name }} makes no progress.
           description: Mend the cause that `kubectl machine explain mcd/{{ $labels.name }}` gives, or undo the rollout.
           runbook_url: docs/runbook.md#machinerolloutstalled
+      - alert: MachineCanaryFailed
+        expr: |-
+          max by (namespace, pool) (mcm_pool_ready{job="machine-controller-manager", reason="CanaryFailed"}) == 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: The canary of pool {{ $labels.pool }} failed, so its new template is not rolled out.
+          description: >-
+            `kubectl machine explain mcd/{{ $labels.pool }}` gives the evidence. Correct the template, or retry the rollout.
+          runbook_url: docs/runbook.md#machinecanaryfailed
+      # Eight days. A weekly window can rightly make a Machine seven days late.
+      - alert: MachinePastMaxAge
+        expr: |-
+          max by (namespace, pool) (mcm_pool_oldest_machine_age_seconds{job="machine-controller-manager"})
+          - max by (namespace, pool) (mcm_pool_max_age_seconds{job="machine-controller-manager"}) > 691200
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: A Machine of pool {{ $labels.pool }} is {{ $value | humanizeDuration }} past its maxAge.
+          description: Run `kubectl machine plan {{ $labels.pool }}` to see what its replacement waits for.
+          runbook_url: docs/runbook.md#machinepastmaxage
+      - alert: MachinePolicyInvalid
+        expr: |-
+          min by (namespace, name) (mcm_policy_valid{job="machine-controller-manager"}) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: MachinePolicy {{ $labels.name }} is invalid, so its pools are neither rolled out nor replaced for age.
+          description: Correct the field that `kubectl machine status` names, or delete the policy.
+          runbook_url: docs/runbook.md#machinepolicyinvalid
       - alert: MachineRepairsHeld
         expr: |-
           sum by (namespace) (mcm_holds{job="machine-controller-manager", kind="outage"}) > 0

@@ -52,6 +52,14 @@ rules:
     resources: [machinedeployments/status]
     verbs: [patch]
   {{- end }}
+  {{- if and $on.machineSet $on.machineDeployment }}
+  - apiGroups: [machine.sapcloud.io]
+    resources: [machinepolicies]
+    verbs: [list, watch, get]
+  - apiGroups: [machine.sapcloud.io]
+    resources: [machinepolicies/status]
+    verbs: [patch]
+  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

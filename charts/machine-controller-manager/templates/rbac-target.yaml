@@ -31,6 +31,11 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  {{- else if and $on.machineSet $on.machineDeployment }}
+  {{- /* A MachinePolicy reads pods for do-not-disrupt and for its canaries. */}}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
   {{- end }}
   {{- if $on.machine }}
   - apiGroups: [""]

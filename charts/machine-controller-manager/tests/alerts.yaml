@@ -319,3 +319,78 @@ tests:
               summary: Pool a is not Ready (ClassMissing), and no rollout advances.
               description: Run `kubectl machine explain MachineDeployment/a` for the cause and the remedy.
               runbook_url: docs/runbook.md#machinepoolnotready
+  # A pool that follows its policy is no fault, and a failed canary fires only its own alert.
+  - interval: 1m
+    input_series:
+      - series: mcm_pool_ready{job="machine-controller-manager", namespace="mcm", kind="MachineDeployment", pool="a", reason="CanaryFailed"}
+        values: 0x90
+      - series: mcm_machine_deployment_status_condition{job="machine-controller-manager", namespace="mcm", name="a", condition="Progressing"}
+        values: 0x90
+      - series: mcm_pool_ready{job="machine-controller-manager", namespace="mcm", kind="MachineDeployment", pool="waiting", reason="WaitingForPolicy"}
+        values: 0x90
+      - series: mcm_pool_ready{job="machine-controller-manager", namespace="mcm", kind="MachineDeployment", pool="soaking", reason="CanarySoaking"}
+        values: 0x90
+      - series: mcm_pool_ready{job="machine-controller-manager", namespace="mcm", kind="MachineDeployment", pool="aged", reason="RemovingMachines"}
+        values: 0x90
+      - series: mcm_machine_removals_total{job="machine-controller-manager", namespace="mcm", kind="MachineDeployment", pool="aged", cause="Age"}
+        values: 0+1x90
+      - series: mcm_machine_deployment_status_condition{job="machine-controller-manager", namespace="mcm", name="stalled", condition="Progressing"}
+        values: 0x90
+    alert_rule_test:
+      - {alertname: MachineCanaryFailed, eval_time: 0m}
+      - alertname: MachineCanaryFailed
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: mcm, pool: a}
+            exp_annotations:
+              summary: The canary of pool a failed, so its new template is not rolled out.
+              description: "`kubectl machine explain mcd/a` gives the evidence. Correct the template, or retry the rollout."
+              runbook_url: docs/runbook.md#machinecanaryfailed
+      - {alertname: MachinePoolNotReady, eval_time: 80m}
+      - alertname: MachineRolloutStalled
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: mcm, name: stalled}
+            exp_annotations:
+              summary: The rollout of pool stalled makes no progress.
+              description: Mend the cause that `kubectl machine explain mcd/stalled` gives, or undo the rollout.
+              runbook_url: docs/runbook.md#machinerolloutstalled
+  # With a maxAge of 30 days, one pool's oldest Machine is 38 days old and another's 37. The third pool has no maxAge.
+  - interval: 1m
+    input_series:
+      - series: mcm_pool_oldest_machine_age_seconds{job="machine-controller-manager", namespace="mcm", pool="a"}
+        values: 3283200+60x90
+      - series: mcm_pool_max_age_seconds{job="machine-controller-manager", namespace="mcm", pool="a"}
+        values: 2592000x90
+      - series: mcm_pool_oldest_machine_age_seconds{job="machine-controller-manager", namespace="mcm", pool="weekly"}
+        values: 3196800+60x90
+      - series: mcm_pool_max_age_seconds{job="machine-controller-manager", namespace="mcm", pool="weekly"}
+        values: 2592000x90
+      - series: mcm_pool_oldest_machine_age_seconds{job="machine-controller-manager", namespace="mcm", pool="ageless"}
+        values: 31536000+60x90
+    alert_rule_test:
+      - {alertname: MachinePastMaxAge, eval_time: 60m}
+      - alertname: MachinePastMaxAge
+        eval_time: 62m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: mcm, pool: a}
+            exp_annotations:
+              summary: A Machine of pool a is 8d 1h 2m 0s past its maxAge.
+              description: Run `kubectl machine plan a` to see what its replacement waits for.
+              runbook_url: docs/runbook.md#machinepastmaxage
+  - interval: 1m
+    input_series:
+      - series: mcm_policy_valid{job="machine-controller-manager", namespace="mcm", name="a"}
+        values: 0x60
+      - series: mcm_policy_valid{job="machine-controller-manager", namespace="mcm", name="b"}
+        values: 1x60
+    alert_rule_test:
+      - {alertname: MachinePolicyInvalid, eval_time: 4m}
+      - alertname: MachinePolicyInvalid
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: mcm, name: a}
+            exp_annotations:
+              summary: MachinePolicy a is invalid, so its pools are neither rolled out nor replaced for age.
+              description: Correct the field that `kubectl machine status` names, or delete the policy.
+              runbook_url: docs/runbook.md#machinepolicyinvalid
