@@ -53,13 +53,15 @@ impl Edit {
         let name = &pool.name;
         let (_, canary) =
             fleet.canary(fleet.deployment(pool)?).with_context(|| format!("MachineDeployment {name} has no canary"))?;
-        let turn = |state| Some(json!({ "metadata": { "annotations": { CANARY: canary.annotation(state) } } }));
+        let write = |value: String| Some(json!({ "metadata": { "annotations": { CANARY: value } } }));
         let (patch, result) = match (self, &canary.state) {
-            (Self::Retry, State::Failed { .. }) => (turn(State::Starting), "tries its canary again"),
+            (Self::Retry, State::Failed { .. }) => {
+                (write(canary.restarted(jiff::Timestamp::now())), "tries its canary again")
+            }
             (Self::Retry, _) => (None, "has no failed canary"),
             (_, State::Failed { .. }) => bail!("the canary of {name} has failed; run `rollout retry` first"),
             (_, State::Passed) => (None, "has passed its canary already"),
-            _ => (turn(State::Passed), "promoted"),
+            _ => (write(canary.annotation(State::Passed)), "promoted"),
         };
         Ok(Plan { patch, result: result.into() })
     }

@@ -10,6 +10,7 @@ use crate::{
 };
 
 const LEASES: &str = "leases.coordination.k8s.io";
+const POLICIES: &str = "machinepolicies.machine.sapcloud.io";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Place {
@@ -54,13 +55,16 @@ pub(super) fn needs(config: &Config, leases: &[&'static str]) -> Vec<Need> {
         (Control, "machinesets.machine.sapcloud.io/status", "patch", set),
         (Control, "machinedeployments.machine.sapcloud.io", "list watch get patch", on.pools()),
         (Control, "machinedeployments.machine.sapcloud.io/status", "patch", deployment),
+        (Control, POLICIES, "list watch get", on.policies()),
+        (Control, "machinepolicies.machine.sapcloud.io/status", "patch", on.policies()),
         (Control, "events", "create", true),
         (Control, LEASES, "create", !leases.is_empty()),
         (Target, "nodes", "list watch patch", machine || deployment || taints),
         (Target, "nodes", "get", machine || taints),
         (Target, "nodes", "delete", machine),
         (Target, "nodes/status", "patch", machine),
-        (Target, "pods", "list watch delete", machine || taints),
+        (Target, "pods", "list", machine || taints || on.policies()),
+        (Target, "pods", "watch delete", machine || taints),
         (Target, "pods/status", "patch", machine || taints),
         (Target, "pods/eviction", "create", machine),
         (Target, "poddisruptionbudgets.policy", "list watch", machine),
@@ -76,7 +80,7 @@ pub(super) fn needs(config: &Config, leases: &[&'static str]) -> Vec<Need> {
         .into_iter()
         .filter(|(place, .., is_needed)| *is_needed && (*place == Control || config.settings.has_target));
     let one_per_verb = |(place, resource, verbs, _): (Place, &'static str, &'static str, bool)| {
-        let is_cached = place == Control || resource == "nodes";
+        let is_cached = place == Control && resource != POLICIES || resource == "nodes";
         verbs.split(' ').map(move |verb| Need {
             place,
             verb,
@@ -97,6 +101,7 @@ impl Need {
     /// Whether there is a way to do without it, as under Gardener's roles.
     pub fn is_optional(&self) -> bool {
         matches!((self.place, self.verb), (Place::NodeLeases, _) | (Place::Tokens, "update"))
+            || self.resource.starts_with(POLICIES)
     }
 
     /// The group, the resource and the subresource.

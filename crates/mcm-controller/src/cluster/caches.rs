@@ -34,8 +34,8 @@ pub(crate) struct Needs {
     /// With their Secrets.
     pub classes: bool,
     pub sets: bool,
-    /// With their policies.
     pub deployments: bool,
+    pub policies: bool,
     pub nodes: bool,
 }
 
@@ -67,11 +67,11 @@ impl Caches {
 
     /// Those that are needed.
     fn followed(&self) -> impl Iterator<Item = &dyn Follow> {
-        let Needs { classes, sets, deployments, nodes } = self.needs;
+        let Needs { classes, sets, deployments, policies, nodes } = self.needs;
         let all: [&dyn Follow; 7] =
             [&self.machines, &self.classes, &self.secrets, &self.sets, &self.deployments, &self.policies, &self.nodes];
         all.into_iter()
-            .zip([true, classes, classes, sets, deployments, deployments, nodes])
+            .zip([true, classes, classes, sets, deployments, policies, nodes])
             .filter_map(|(it, is_needed)| is_needed.then_some(it))
     }
 

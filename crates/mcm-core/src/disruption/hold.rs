@@ -28,6 +28,8 @@ pub(crate) enum Hold {
     Closed(Closure),
     Protected(Protection),
     Canary,
+    /// Its pool has asked for no turn in a budget for it, as it could not use one yet.
+    Successor,
     Budget {
         policy: String,
         size: usize,
@@ -38,7 +40,7 @@ impl Hold {
     /// As one word.
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::Availability => "Successor",
+            Self::Availability | Self::Successor => "Successor",
             Self::Outage { .. } => "Outage",
             Self::Paused => "Paused",
             Self::OutOfSight => "ClusterUnreachable",
@@ -64,7 +66,7 @@ impl Hold {
 impl fmt::Display for Hold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Availability => write!(f, "enough other Machines to serve"),
+            Self::Availability | Self::Successor => write!(f, "enough other Machines to serve"),
             Self::Outage { until } => write!(f, "the pool's outage to end, until {} at the latest", rfc3339(*until)),
             Self::Paused => write!(f, "the deployment to be resumed"),
             Self::OutOfSight => write!(f, "the cluster of the Nodes to be reachable"),

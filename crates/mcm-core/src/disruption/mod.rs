@@ -52,9 +52,9 @@ impl Cause {
         matches!(self, Self::Rollout | Self::InPlaceUpdate | Self::Age)
     }
 
-    /// An outage holds whatever no user asked for.
+    /// An outage holds whatever no user asked for. A failed canary may be the outage itself.
     fn waits_out_an_outage(self) -> bool {
-        matches!(self, Self::Autoscaler | Self::AutoscalerSurplus | Self::Age | Self::FailedCanary)
+        matches!(self, Self::Autoscaler | Self::AutoscalerSurplus | Self::Age)
     }
 }
 
@@ -160,8 +160,8 @@ pub(crate) fn admit(pool: &PoolState, limits: &Limits, asked: &[Request], now: T
             if is_unverified && canary_room == 0 {
                 return Err(Hold::Canary);
             } else if cost > budget {
-                let (policy, size) = limits.grant.limit.clone().unwrap_or_default();
-                return Err(Hold::Budget { policy, size });
+                let limit = limits.grant.limit.clone();
+                return Err(limit.map_or(Hold::Successor, |(policy, size)| Hold::Budget { policy, size }));
             }
             budget -= cost;
         }

@@ -168,6 +168,8 @@ impl Phrase {
     pub const INITIALIZE: Self = Self("Initialize VM Instance");
     /// Tells a rollout that a policy holds from one that is complete. Both have the same reason.
     pub const ROLLOUT_WAITS: Self = Self("The rollout waits for ");
+    /// Tells successors that wait for their turn from Machines that are too many.
+    pub const REPLACEMENT_WAITS: Self = Self("Replacing its aged Machines waits for ");
     pub const SELECTS_ALL: Self = Self("must not be empty, or it would select everything");
     pub const SELECTS_NONE: Self =
         Self("matches none of the set's Machines. Restore it, or give them labels that it matches");

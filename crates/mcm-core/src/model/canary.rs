@@ -5,6 +5,7 @@ use mcm_api::{MachineSet, Metadata, keys::annotation::CANARY};
 use serde::{Deserialize, Serialize};
 
 use super::rollout::revision;
+use crate::time::to_seconds;
 
 /// The reason of the Progressing condition of a rollout that was taken back.
 pub const FAILED: &str = "CanaryFailed";
@@ -41,6 +42,9 @@ pub struct Canary {
     pub previous: String,
     /// A set gets a new number when its template is rolled out again, and then a new canary.
     pub(crate) revision: i64,
+    /// What failed before this time belongs to an earlier attempt.
+    #[serde(default, rename = "startedAt")]
+    pub(crate) started_at: Timestamp,
 }
 
 impl Canary {
@@ -57,6 +61,11 @@ impl Canary {
     /// The value of the annotation, with the canary in this state.
     pub fn annotation(&self, state: State) -> String {
         serde_json::to_string(&Self { state, ..self.clone() }).unwrap_or_default()
+    }
+
+    /// The value of the annotation that tries the canary again.
+    pub fn restarted(&self, now: Timestamp) -> String {
+        Self { started_at: to_seconds(now), ..self.clone() }.annotation(State::Starting)
     }
 
     /// Whether it has no verdict yet.

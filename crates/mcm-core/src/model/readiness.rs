@@ -18,7 +18,7 @@ use super::{
     rollout::{STALLED, is_available, waits_for_policy},
     validate::Invalid,
 };
-use crate::{text::clipped, time::after};
+use crate::{kit::Phrase, text::clipped, time::after};
 
 /// A Machine that comes or goes within this time is not named, and so costs its pool no write.
 const QUIET: Duration = Duration::from_secs(10);
@@ -199,11 +199,17 @@ impl Subject<'_> {
             "Replacing"
         } else if available < self.wanted {
             "MachinesUnavailable"
-        } else if self.machines.len() > self.wanted {
+        } else if self.machines.len() > self.wanted && !self.has_spare_successors() {
             "RemovingMachines"
         } else {
             return None;
         })
+    }
+
+    /// A successor may serve for days beside an aged Machine that waits for its window.
+    fn has_spare_successors(&self) -> bool {
+        self.condition(PROGRESSING).is_some_and(|it| Phrase::REPLACEMENT_WAITS.is_in(&it.message))
+            && self.machines.iter().all(|machine| is_available(machine))
     }
 
     fn summary(&self, available: usize) -> String {

@@ -69,7 +69,7 @@ impl Demand {
 pub struct Grant {
     /// That number.
     pub machines: usize,
-    /// The policy whose budget has the least left, and the size of that budget.
+    /// The policy whose budget keeps the pool from having more, and the size of that budget.
     pub limit: Option<(String, usize)>,
 }
 
@@ -144,6 +144,7 @@ impl Budgets {
             (name.clone(), (size, size.saturating_sub(demands().map(|it| it.disrupted).sum())))
         };
         let mut rooms: BTreeMap<String, Room> = self.limits.iter().map(room).collect();
+        let full: Vec<_> = rooms.iter().filter(|(_, (_, left))| *left == 0).map(|(name, _)| name.clone()).collect();
         let mut queue: Vec<_> = self.pools.iter_mut().map(|(name, entry)| (name, entry, 0)).collect();
         queue.sort_by_key(|(_, entry, _)| entry.place);
         for goal in [|it: &Demand| it.surged.min(it.wanted), |it: &Demand| it.wanted] {
@@ -159,8 +160,11 @@ impl Budgets {
         let mut changed = Vec::new();
         for (name, entry, machines) in queue {
             let own = entry.demand.policies.iter().filter_map(|policy| Some((policy, *rooms.get(policy)?)));
-            let tightest = own.min_by_key(|(_, (_, left))| *left).map(|(policy, (size, _))| (policy.clone(), size));
-            let grant = tightest.map_or(Grant::UNLIMITED, |limit| Grant { machines, limit: Some(limit) });
+            let tightest = own.min_by_key(|(policy, (_, left))| (*left, !full.contains(policy)));
+            let grant = tightest.map_or(Grant::UNLIMITED, |(policy, (size, _))| {
+                let is_limited = machines < entry.demand.wanted || full.contains(policy);
+                Grant { machines, limit: is_limited.then(|| (policy.clone(), size)) }
+            });
             let old = std::mem::replace(&mut entry.grant, grant);
             changed.extend((old != entry.grant && entry.demand.wanted > 0).then(|| name.clone()));
         }

@@ -23,7 +23,7 @@ use crate::{
         outage,
         rollout::{is_available, revision},
     },
-    policy::{CanaryTerms, Terms},
+    policy::{CanaryTerms, Terms, is_selected_for_update},
     text::{clipped, rfc3339},
     time::{after, to_seconds},
 };
@@ -82,15 +82,17 @@ pub(super) struct Trial<'p, 'a> {
 /// Begins a canary, or takes it further.
 pub(super) fn next(pool: &Snapshot, bounds: Bounds) -> Option<Step> {
     let current = pool.current().filter(|current| !current.set.is_deleting())?;
+    // A policy that is missing may be out of sight for a moment, so its canary stays open while the rollout lasts.
+    let is_waived = pool.terms.map_or(!pool.is_rolling(), |terms| terms.invalid().is_none());
     let step = match (pool.terms.and_then(|it| terms(pool, it)), pool.canary()) {
         (Some(_), None) => {
             // The set gets its number first.
             pool.old().all(|old| revision(&**old.set) < revision(&**current.set)).then_some(())?;
-            let canary =
-                Canary { state: State::Starting, previous: previous(pool)?.name(), revision: revision(&**current.set) };
+            let (previous, revision) = (previous(pool)?.name(), revision(&**current.set));
+            let canary = Canary { state: State::Starting, previous, revision, started_at: to_seconds(pool.now) };
             write(current, &canary, State::Starting)
         }
-        (None, Some(canary)) if canary.is_undecided() && pool.terms.is_none_or(|terms| terms.invalid().is_none()) => {
+        (None, Some(canary)) if canary.is_undecided() && is_waived => {
             write(current, &canary, State::Passed).map(Step::on_live_read)
         }
         _ => Trial::of(pool)?.next(bounds),
@@ -147,7 +149,11 @@ impl<'p, 'a> Trial<'p, 'a> {
     /// Whether trouble would say nothing about the template.
     pub fn is_blind(&self) -> bool {
         let unknown = self.old_machines().filter(|machine| *machine.phase() == Phase::Unknown).count();
-        self.pool.is_out_of_sight() || self.pool.outage().is_some() || unknown * 2 > self.old_machines().count()
+        // In a small pool, sick canaries alone can look like an outage.
+        let are_old_well = self.old_machines().count() > 0 && self.old_machines().all(|machine| is_available(machine));
+        self.pool.is_out_of_sight()
+            || self.pool.outage().is_some() && !are_old_well
+            || unknown * 2 > self.old_machines().count()
     }
 
     /// When each unhealthy canary counts as failed. After an outage it has as long to come back as the last old Machine.
@@ -164,8 +170,10 @@ impl<'p, 'a> Trial<'p, 'a> {
         if self.is_blind() {
             return None;
         }
-        let failed = self.member.live.iter().copied().find(|machine| *machine.phase() == Phase::Failed);
-        let not_updated = || self.old_machines().find(|machine| *machine.phase() == Phase::InPlaceUpdateFailed);
+        let is_now =
+            |machine: &Machine, phase| *machine.phase() == phase && machine.phase_since() >= self.canary.started_at;
+        let failed = self.member.live.iter().copied().find(|machine| is_now(machine, Phase::Failed));
+        let not_updated = || self.old_machines().find(|machine| is_now(machine, Phase::InPlaceUpdateFailed));
         let unhealthy =
             || self.deadlines().find(|(_, deadline)| *deadline <= self.pool.now).map(|(machine, _)| machine);
         let Some(machine) = failed.or_else(not_updated).or_else(unhealthy) else { return self.evidence_of_pods() };
@@ -221,7 +229,11 @@ impl<'p, 'a> Trial<'p, 'a> {
     /// Pods are looked at before the soak too: one that fails on a canary may be what holds its predecessor's drain.
     fn next_review(&self) -> Option<Timestamp> {
         let has_canary = self.member.live.iter().any(|machine| is_available(machine));
-        (has_canary && self.pool.settings.has_target && !self.is_blind()).then_some(())?;
+        let is_drained = |machine: &Machine| machine.is_deleting() || *machine.phase() == Phase::InPlaceUpdating;
+        let is_selected = |machine: &Machine| self.pool.node_of(machine).is_some_and(|it| is_selected_for_update(&it));
+        let mut old = self.pool.old().flat_map(|old| old.machines.iter());
+        let has_begun = self.soaks_until().is_some() || old.any(|it| is_drained(it) || is_selected(it));
+        (has_canary && has_begun && self.pool.settings.has_target && !self.is_blind()).then_some(())?;
         let Some(last) = self.last_review() else { return Some(Timestamp::MIN) };
         Some(
             after(last.ended_at, self.pause())

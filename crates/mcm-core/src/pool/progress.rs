@@ -71,8 +71,7 @@ pub(super) fn judge(
                 counts.available_replicas, bounds.replicas
             ),
         };
-        let waits =
-            queue.and_then(replacement_hold).map(|hold| format!(" Replacing its aged Machines waits for {hold}."));
+        let waits = queue.and_then(replacement_hold).map(|hold| format!(" {}{hold}.", Phrase::REPLACEMENT_WAITS));
         return Condition::holds(COMPLETE, message + &waits.unwrap_or_default() + &unread_pods(pool));
     }
     if let (None, Some(failure)) = (pool.current(), pool.state.failure(&Operation::Deployment)) {

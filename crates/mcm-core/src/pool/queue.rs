@@ -17,12 +17,13 @@ use mcm_api::{
 use super::{
     canary, protection,
     snapshot::Snapshot,
-    step::{LiveRead, Operation, Step},
+    step::{LiveRead, Operation, RetryKey, Stage, Step},
 };
 use crate::{
     disruption::{self, Cause, Hold, Limits, Request},
     model::{
         bounds::{self, Bounds},
+        canary::Canary,
         creation::is_joining,
         membership::SetState,
         preserve,
@@ -92,7 +93,8 @@ impl<'a> Queue<'a> {
             let mut old: Vec<_> = asked.iter_mut().filter(|it| it.cause == Cause::Rollout).collect();
             let first = old.iter().find_map(|it| it.protection.clone());
             old.iter_mut().for_each(|it| it.protection = it.protection.take().or(first.clone()));
-            let is_held = first.is_some() || !old.is_empty() && limits.closed(pool.now).is_some();
+            let has_no_turn = grant.machines == 0 && !pool.machines().any(Metadata::is_deleting);
+            let is_held = first.is_some() || !old.is_empty() && (has_no_turn || limits.closed(pool.now).is_some());
             is_recreating = pool.is_rolling() && !is_held;
             bounds.most += usize::from(!is_recreating && bounds.replicas > 0);
         }
@@ -144,10 +146,13 @@ impl<'a> Queue<'a> {
     pub fn wait(&self, pool: &Snapshot) -> Option<&Hold> {
         let is_in_motion = pool.machines().any(|it| it.is_deleting() || is_coming(pool, it))
             || self.entries.iter().any(|entry| entry.cause == Cause::UnderWay);
+        let lacks_successors =
+            pool.live().any(|it| is_joining(it)) || pool.current().is_some_and(|current| !can_create(pool, current));
         self.hold().filter(|_| pool.is_rolling()).filter(|hold| match hold {
             Hold::Closed(_) | Hold::InvalidPolicy { .. } => true,
             // Its own slow drain is no wait for a policy.
-            Hold::Protected(_) | Hold::Budget { .. } => !is_in_motion,
+            Hold::Protected(_) => !is_in_motion,
+            Hold::Budget { .. } => !is_in_motion && !lacks_successors,
             _ => false,
         })
     }
@@ -170,6 +175,13 @@ impl<'a> Queue<'a> {
     /// How many disruptions it could use a budget for, and how many of those have a successor. It must have been
     /// worked out with no limit.
     pub fn wanted(&self, pool: &Snapshot) -> (usize, usize) {
+        // While it waits for a retry, the others have its turn.
+        let is_needed = |key: &RetryKey| {
+            matches!(key.operation, Operation::Delete(_) | Operation::Pods) || key.stage == Some(Stage::Select)
+        };
+        if pool.state.failures.iter().any(|(key, failure)| is_needed(key) && failure.retry_at > pool.now) {
+            return (0, 0);
+        }
         let counts = |entry: &&Entry| entry.cause.is_voluntary() && !is_disrupted(entry.machine, None, false);
         let permitted = self.entries.iter().filter(|entry| entry.is_permitted()).filter(counts).count();
         let (surged, slack) = (pool.live().count().saturating_sub(self.bounds.replicas), self.slack(pool));
@@ -182,7 +194,9 @@ impl<'a> Queue<'a> {
         let deferred = (self.bounds.replicas + terminating).saturating_sub(self.bounds.most);
         let reach = permitted.saturating_add_signed(slack + room as isize - deferred as isize);
         let wanted = reach.min(permitted).max(self.admitted().filter(counts).count());
-        (wanted, surged.min(wanted))
+        // A Recreate that has begun has paid too: it is short of Machines until it ends.
+        let has_begun = self.is_recreating && pool.live().count() < self.bounds.replicas;
+        (wanted, if has_begun { wanted } else { surged.min(wanted) })
     }
 
     /// The step that disrupts these Machines, or else the reads that must come before it.
@@ -231,6 +245,9 @@ fn can_create(pool: &Snapshot, member: &SetState) -> bool {
 /// The Machines that are to go, in their order.
 fn due<'a>(pool: &Snapshot<'a>, terms: &Terms, bounds: Bounds) -> Vec<(&'a Arc<Machine>, Cause)> {
     let in_place = pool.deployment.filter(|_| pool.uses(StrategyType::InPlaceUpdate));
+    // Also after the spec has moved on from their template.
+    let has_failed = |member: &&SetState| Canary::of(member.set).is_some_and(|it| it.evidence().is_some());
+    let failed: Vec<_> = pool.old().filter(has_failed).map(|member| member.set.id()).collect();
     let cause = |member: &SetState, machine: &Machine| {
         let is_expired = || expiry(pool, terms, machine).is_some_and(|expiry| expiry <= pool.now);
         let is_old = !pool.is_current(member);
@@ -238,7 +255,7 @@ fn due<'a>(pool: &Snapshot<'a>, terms: &Terms, bounds: Bounds) -> Vec<(&'a Arc<M
             Some(Cause::UnderWay)
         } else if machine.annotation(REPLACE).is_some() {
             Some(Cause::Requested)
-        } else if is_old && pool.rejected().is_some_and(|(rejected, _)| rejected.set.id() == member.set.id()) {
+        } else if is_old && failed.contains(&member.set.id()) {
             Some(Cause::FailedCanary)
         } else if is_old && in_place.is_none() {
             Some(Cause::Rollout)
@@ -273,9 +290,11 @@ fn due<'a>(pool: &Snapshot<'a>, terms: &Terms, bounds: Bounds) -> Vec<(&'a Arc<M
 
 fn can_be_taken(pool: &Snapshot, machine: &Machine, cause: Cause) -> bool {
     let is_kept = preserve::is_preserved(machine, pool.now);
+    let is_in = |member: &SetState| machine.controller().is_some_and(|set| set.uid == member.set.id());
     match cause {
         Cause::UnderWay => true,
         _ if pool.errors.of(machine).is_some() || machine.label(UPDATE_RESULT).is_some() => false,
+        _ if pool.sets.iter().any(|member| member.problem.is_some() && is_in(member)) => false,
         Cause::InPlaceUpdate => *machine.phase() == Phase::Running && pool.node_of(machine).is_some(),
         // One that is unhealthy is left to its repair.
         Cause::Age => is_available(machine) && !is_kept,

@@ -61,8 +61,11 @@ pub(super) fn allowance(pool: &Snapshot, member: &SetState) -> usize {
 /// Whether a surplus takes the annotated Machines first. Outside a rollout nothing else keeps it from taking one whose
 /// successor does not serve yet.
 pub(super) fn go_first(pool: &Snapshot, member: &SetState) -> bool {
-    (pool.is_rolling() || pool.has_queue()) && limits(pool, member).is_none()
-        || member.live.iter().all(|machine| pool.is_serving(machine) || is_requested(machine))
+    let is_in_place = |machine: &&Arc<Machine>| pool.is_serving(machine) || is_requested(machine);
+    if pool.has_queue() {
+        return pool.live().all(|machine| is_in_place(&machine));
+    }
+    pool.is_rolling() && limits(pool, member).is_none() || member.live.iter().all(is_in_place)
 }
 
 /// How many of the Machines that the set lacks must wait for their predecessors to be gone, as it may not surge.

@@ -22,6 +22,7 @@ use super::{
 use crate::{
     disruption::{self, Cause, Hold, Request},
     model::{
+        canary::Canary,
         membership::SetState,
         preserve::{self, Wish},
         rollout::is_orphaning,
@@ -69,7 +70,9 @@ pub(super) fn delete_admitted(pool: &Snapshot, queue: &Queue, member: &SetState)
         let why = match entry.cause {
             Cause::Requested => return (Arc::clone(entry.machine), removal(pool, member, entry.machine)),
             Cause::Age => format!("Its maxAge is {}.", go_duration(queue.terms.max_age().unwrap_or_default())),
-            Cause::FailedCanary => pool.rejected().map_or("", |(_, evidence)| evidence).into(),
+            Cause::FailedCanary => {
+                Canary::of(member.set).and_then(|it| it.evidence().map(Into::into)).unwrap_or_default()
+            }
             _ => String::new(),
         };
         (Arc::clone(entry.machine), history::entry(entry.machine, report::removal_cause(entry.cause), &why))

@@ -10,6 +10,7 @@ use mcm_api::{Machine, Metadata, StrategyType, keys::annotation::SCALED_DOWN_TO}
 use super::{
     autoscaler, protection,
     queue::Queue,
+    replace,
     replicas::deletion_rank,
     scaling::{self, Sizes},
     snapshot::Snapshot,
@@ -70,7 +71,8 @@ fn goal(pool: &Snapshot, queue: &Queue, kept: usize) -> usize {
 fn shrink<'a>(pool: &Snapshot<'a>, sizes: &mut Sizes<'_, 'a>, excess: usize) -> Vec<&'a Arc<Machine>> {
     let all = sizes.iter().enumerate().flat_map(|(index, (member, _))| member.live.iter().map(move |it| (index, *it)));
     let mut all: Vec<_> = all.collect();
-    all.sort_by_cached_key(|(_, machine)| deletion_rank(pool, machine, true));
+    let requested_go_first = sizes.iter().all(|(member, _)| replace::go_first(pool, member));
+    all.sort_by_cached_key(|(_, machine)| deletion_rank(pool, machine, requested_go_first));
     // The first of a set that has a surplus already are spoken for.
     let mut surplus: Vec<_> = sizes.iter().map(|(member, size)| member.live.len() - size).collect();
     all.retain(|(index, _)| surplus[*index].checked_sub(1).map(|left| surplus[*index] = left).is_none());

@@ -103,7 +103,7 @@ async fn budgets_are_computed_and_dependents_are_collected() {
 
 #[tokio::test]
 async fn every_example_is_accepted_with_no_unknown_field() {
-    let examples = format!("{REPOSITORY}/examples");
+    let examples = format!("{REPOSITORY}/examples,{REPOSITORY}/examples/policies");
     let check = ["create", "--dry-run=server", "--validate=strict", "--output=name", "--filename", &examples];
     let accepted = plane().await.run("kubectl", check).await.unwrap();
     assert!(accepted.lines().any(|name| name == "machine.machine.sapcloud.io/solo"), "{accepted}");

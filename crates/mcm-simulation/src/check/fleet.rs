@@ -92,6 +92,15 @@ fn deleted(world: &World, machine: &Object) -> Verdict {
         versions.map(Object::name).filter(|name| !is_ours(name)).collect::<BTreeSet<_>>().len()
     };
     let is_requested = machine.annotation(REPLACE).is_some();
+    let template = world.cluster.get(Kind::Set, set).map(|set| &set["spec"]["template"]["spec"]);
+    let is_old = |it: &Object| {
+        let wanted = &policy::gone_back_to(world, it).unwrap_or(it)["spec"]["template"]["spec"];
+        template.is_some_and(|template| template != wanted)
+    };
+    // Under a policy a Machine goes first, and its set's size follows.
+    let has_policy = world.cluster.lately(Kind::Policy, MOMENT).next().is_some();
+    let is_outdated =
+        world.was(Kind::Deployment, machine.pool(), is_old) || policy::has_gone_back(world, machine.pool());
     if is_named || world.was(Kind::Node, name, Object::is_deleting) {
         // A rollout, a scale-down or a replacement may have chosen it too, and those a user asked for.
         let others = lately(&|other| other.owner() == set && other.name() != name);
@@ -100,8 +109,8 @@ fn deleted(world: &World, machine: &Object) -> Verdict {
         let has_arrived = machine.annotation(MARKED_FOR_DELETION).is_some()
             || scaled_at(Kind::Set, set) == scaled_at(Kind::Deployment, machine.pool());
         let is_autoscalers = is_named && has_arrived;
-        let is_asked_for =
-            !is_autoscalers && (is_requested || world.was(Kind::Set, set, |set| others >= set.replicas()));
+        let is_surplus = world.was(Kind::Set, set, |set| others >= set.replicas());
+        let is_asked_for = !is_autoscalers && (is_requested || is_surplus || has_policy && is_outdated);
         return if is_asked_for { Ok(()) } else { machines::spared_by_outage(world, machine, "is deleted") };
     }
     let is_in_its_place = world
@@ -118,11 +127,6 @@ fn deleted(world: &World, machine: &Object) -> Verdict {
 
     let left = lately(&|other| other.owner() == set);
     let is_surplus = world.was(Kind::Set, set, |set| left >= set.replicas());
-    let template = world.cluster.get(Kind::Set, set).map(|set| &set["spec"]["template"]["spec"]);
-    let is_old = |it: &Object| {
-        let wanted = &policy::gone_back_to(world, it).unwrap_or(it)["spec"]["template"]["spec"];
-        template.is_some_and(|template| template != wanted)
-    };
     if is_requested {
         // Those that are to be replaced too are not waited for.
         let holds_place = |it: &Object| it.phase() == "Running" || it.annotation(REPLACE).is_some();
@@ -140,10 +144,6 @@ fn deleted(world: &World, machine: &Object) -> Verdict {
             || world.was(Kind::Deployment, machine.pool(), |it| is_old(it) && it["spec"]["paused"] != true);
         require(is_set_whole || is_rolling, Rule::Bounds, format_args!("{name} goes before its successor serves"))?;
     }
-    // Under a policy a Machine goes first, and its set's size follows.
-    let has_policy = world.cluster.lately(Kind::Policy, MOMENT).next().is_some();
-    let is_outdated =
-        world.was(Kind::Deployment, machine.pool(), is_old) || policy::has_gone_back(world, machine.pool());
     let is_due = has_policy && (is_requested || is_outdated || policy::is_aged(world, machine));
     require(is_surplus || is_due, Rule::FreshData, format_args!("{name} is deleted, and its set has no surplus"))?;
     if !is_surplus && !is_requested {

@@ -34,7 +34,7 @@ fn dashboard_queries() -> Vec<String> {
 
 /// For each query of the alerts and the dashboard, the names of the metrics and labels in it.
 pub fn names_in_queries() -> Vec<BTreeSet<String>> {
-    const PROMQL: &str = "absent by count histogram_quantile increase max min or rate sum unless";
+    const PROMQL: &str = "absent by count histogram_quantile increase label_replace max min or rate sum unless";
     let queries = alerts().into_iter().map(|alert| text(&alert["expr"]).to_owned()).chain(dashboard_queries());
     let names = |query: String| {
         let unquoted = query.split('"').step_by(2);

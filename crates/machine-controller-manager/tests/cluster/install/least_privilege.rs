@@ -89,6 +89,7 @@ async fn a_release_needs_every_verb_of_its_roles_and_no_other() {
     until_metric(&standby, "mcm_leader 0.0").await;
 
     create_the_pool_of_the_manual(&control.kube).await;
+    control.kube.create("MachinePolicy", "all", json!({ "spec": { "selector": {}, "maxDisrupted": 2 } })).await;
     let drain = async {
         scenario.block_a_drain().await;
         scenario.finish_the_drain().await;
@@ -109,7 +110,7 @@ async fn a_release_needs_every_verb_of_its_roles_and_no_other() {
 
     helm(plane, &["uninstall"], &[]).await;
     assert_eq!(control.kube.get("Deployment", NAME).await, Value::Null);
-    assert_eq!(of_crds(plane, ".status.conditions[*].type").await, ["NamesAccepted Established"; 4].join(" "));
+    assert_eq!(of_crds(plane, ".status.conditions[*].type").await, ["NamesAccepted Established"; 5].join(" "));
     assert_eq!(control.kube.get("Machine", "tainted").await["status"]["currentStatus"]["phase"], "Running");
 }
 
@@ -148,7 +149,9 @@ async fn create_the_pool_of_the_manual(kube: &Kube) {
 }
 
 async fn assert_exactly_the_grants_were_used(manifest: &Manifest, account: &Identity) {
-    let grants = roles::grants(manifest);
+    let mut grants = roles::grants(manifest);
+    // A policy is read by name only while its cache lags behind a list.
+    grants.retain(|grant| (&*grant.verb, &*grant.resource) != ("get", "machinepolicies"));
     assert!(!grants.is_empty());
     // A request is logged only after it is answered.
     let all_are_used = async || {

@@ -79,6 +79,8 @@ const UPSTREAM: [(&str, &str, &str); 23] = [
 const OF_DRAINS: [&str; 3] =
     ["mcm_drain_blockers", "mcm_drain_budget_remaining_seconds", "mcm_drain_override_age_seconds"];
 
+const OF_POLICIES: [&str; 3] = ["mcm_policy_valid", "mcm_policy_disruptions_allowed", "mcm_pool_queued_machines"];
+
 /// The names of the labels of each metric that has a sample.
 type Exported = BTreeMap<String, BTreeSet<String>>;
 
@@ -112,7 +114,7 @@ async fn metrics_cover_upstreams_and_our_queries_pass_the_lint_and_go_with_their
     let is_complete = async || {
         let scrape = scrape(&controller).await;
         let exported = exported(&scrape);
-        let wanted = upstream().into_keys().chain(OF_DRAINS.map(String::from));
+        let wanted = upstream().into_keys().chain(OF_DRAINS.into_iter().chain(OF_POLICIES).map(String::from));
         let absent: Vec<_> = wanted.filter(|name| !exported.contains_key(name)).collect();
         if absent.is_empty() { Ok((scrape, exported)) } else { Err(format!("absent: {absent:?}")) }
     };
@@ -125,6 +127,7 @@ async fn metrics_cover_upstreams_and_our_queries_pass_the_lint_and_go_with_their
 
     world.kube.patch("Machine", "gone-hooked", json!({ "metadata": { "annotations": null } })).await;
     world.kube.delete("PodDisruptionBudget", "b").await;
+    world.kube.delete("MachinePolicy", "gone-policy").await;
     for (kind, name) in [("MachineDeployment", "gone-pool"), ("MachineSet", "gone-set"), ("Machine", "gone-late")] {
         world.kube.delete(kind, name).await;
     }
@@ -164,6 +167,8 @@ async fn give_every_metric_a_sample(world: &World<'_>) {
     // A paused deployment scales, and keeps its rollback for later.
     let change = json!({ "replicas": 2, "paused": true, "rollbackTo": { "revision": 1 } });
     kube.patch("MachineDeployment", "gone-pool", json!({ "spec": change })).await;
+    let policy = json!({ "selector": {}, "maxAge": "1s", "maxDisrupted": 0 });
+    kube.create("MachinePolicy", "gone-policy", json!({ "spec": policy })).await;
     // The API server refuses this label, which gives the set a condition.
     let mut set = pool_spec("gone-set");
     set["template"]["metadata"]["labels"]["note"] = json!("not a label");

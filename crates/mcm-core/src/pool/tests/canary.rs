@@ -3,10 +3,7 @@
 use mcm_api::keys::annotation::CANARY;
 
 use super::*;
-use crate::{
-    fixtures::condition,
-    model::canary::{Canary, State},
-};
+use crate::{fixtures::condition, model::canary::Canary};
 
 /// A pool of `m0` and on, whose canary of `v2` is the next in number and has just begun its soak of 100 s.
 fn soaking(replicas: i32, strategy: Value) -> World {
@@ -95,7 +92,7 @@ fn a_new_template_a_retry_and_the_same_template_once_more_start_again() {
         (|world| world.roll("v3"), "v1 v1 v3"),
         (
             |world| {
-                let again = Canary::of(&world.sets[1]).unwrap().annotation(State::Starting);
+                let again = Canary::of(&world.sets[1]).unwrap().restarted(at(world.now));
                 world.edit_set(1, json!({ "metadata": { "annotations": { CANARY: again } } }));
             },
             "v1 v1 v2",
@@ -119,6 +116,60 @@ fn a_new_template_a_retry_and_the_same_template_once_more_start_again() {
         let reason = if want == "v1 v1 v1" { "NewMachineSetAvailable" } else { "CanarySoaking" };
         assert_eq!((&*world.classes(), world.condition("Progressing").0), (want, reason));
     }
+}
+
+#[test]
+fn sick_canaries_that_are_most_of_their_pool_fail_and_go_at_once() {
+    let mut world = World::with_deployment(4, rolling(3, 0));
+    world.set_policy(json!({ "canary": { "machines": 3 } }));
+    world.roll("v2");
+    world.settle();
+    (1..4).for_each(|index| world.set_phase(index, "Unknown"));
+    world.pass(30);
+    assert_eq!((&*world.classes(), world.condition("Progressing").0), ("v1 v1 v1 v1", "CanaryFailed"));
+}
+
+#[test]
+fn what_failed_before_a_canary_began_does_not_count_against_it() {
+    let mut world = World::with_deployment(3, rolling(1, 1));
+    world.set_policy(json!({ "canary": {} }));
+    world.set_phase(0, "InPlaceUpdateFailed");
+    world.now += 5;
+    world.roll("v2");
+    world.run();
+    assert_eq!(Canary::of(&world.sets[1]).unwrap().evidence(), None);
+}
+
+#[test]
+fn a_failed_canary_needs_no_window_after_the_spec_is_reverted() {
+    let mut world = soaking(3, rolling(1, 0));
+    world.set_policy(json!({ "canary": {}, "freezes": [{ "from": at(0), "until": at(9999) }] }));
+    world.set_phase(2, "Unknown");
+    world.now += 15;
+    world.run();
+    world.roll("v1");
+    world.settle();
+    assert_eq!((&*world.classes(), world.causes.last()), ("v1 v1 v1", Some(&RemovalCause::CanaryFailed)));
+}
+
+#[test]
+fn a_canary_outlives_a_policy_that_is_missing_for_a_moment() {
+    let mut world = soaking(3, rolling(1, 0));
+    let policies = std::mem::take(&mut world.policies);
+    world.run();
+    world.policies = policies;
+    world.pass(20);
+    assert_eq!(world.condition("Progressing").0, "CanarySoaking");
+}
+
+#[test]
+fn a_canary_whose_predecessor_waits_for_a_window_reads_no_pods() {
+    let mut world = World::with_deployment(3, rolling(1, 0));
+    world.set_policy(json!({ "canary": {}, "freezes": [{ "from": at(world.now + 1), "until": at(9999) }] }));
+    world.roll("v2");
+    world.settle();
+    world.now += 600;
+    assert_eq!((world.run(), &*world.classes()), (0, "v1 v1 v1 v2"));
 }
 
 #[test]

@@ -20,7 +20,7 @@ use crate::{
     fixtures::{at, node, parse, secs, with},
     kit::{Observed, ParseErrors},
     model::membership::{Member, PoolObjects, PoolState},
-    policy::{Budgets, Policy, PoolReport, Terms},
+    policy::{Budgets, Demand, Policy, PoolReport, Terms},
     settings::Settings,
     view::{Node, PodHealth},
 };
@@ -42,6 +42,7 @@ struct World {
     requeue: Requeue,
     /// Writes to the objects of these names are refused.
     refused: Vec<String>,
+    undeletable: Vec<String>,
     policies: Vec<Policy>,
     pods: Vec<Arc<PodHealth>>,
     /// The Machines whose pods were read, in order, and those of them since any other step.
@@ -49,6 +50,7 @@ struct World {
     pods_read: BTreeSet<String>,
     is_out_of_sight: bool,
     report: Option<PoolReport>,
+    demand: Option<Demand>,
 }
 
 fn pool_spec(replicas: i32) -> Value {
@@ -192,7 +194,8 @@ impl World {
             ..Snapshot::new(&pool, &self.state, &done, Enabled { deployments: true, sets: true, overshoot: true })
         };
         let mut budgets = Budgets::default();
-        budgets.update(&self.policies, [(String::new(), demand(&snapshot))]);
+        self.demand = demand(&snapshot);
+        budgets.update(&self.policies, [(String::new(), self.demand.clone())]);
         let snapshot = Snapshot { grant: &budgets.grant(""), ..snapshot };
         let decision = decide(&snapshot);
         self.report = report(&snapshot);
@@ -227,6 +230,10 @@ impl World {
         match action {
             Action::UpdateSets(edits) => remove(edits, &self.refused),
             Action::UpdateMachines(edits) => remove(edits, &self.refused),
+            Action::DeleteMachines(_, all) => {
+                all.extract_if(.., |(machine, _)| self.undeletable.iter().any(|name| name == machine.name())).count()
+                    > 0
+            }
             _ => false,
         }
     }

@@ -99,6 +99,61 @@ fn a_recreate_that_waits_goes_on_with_its_old_template() {
 }
 
 #[test]
+fn a_recreate_that_waits_for_its_budget_scales_and_is_repaired() {
+    let mut world = under(json!({ "maxDisrupted": 0 }), 2, json!({ "type": "Recreate" }));
+    world.roll("v2");
+    world.settle();
+    world.set_phase(0, "Failed");
+    world.settle();
+    world.edit(json!({ "spec": { "replicas": 3 } }));
+    world.settle();
+    assert_eq!(world.classes(), "v1 v1 v1");
+    world.set_policy(json!({ "maxDisrupted": 1 }));
+    world.settle();
+    assert_eq!((&*world.classes(), world.made), ("v2 v2 v2", 7));
+}
+
+#[test]
+fn a_successor_that_never_joins_stalls_the_rollout_and_is_no_wait_for_the_budget() {
+    let mut world = under(json!({ "maxDisrupted": 5 }), 3, rolling(1, 0));
+    world.edit(json!({ "spec": { "progressDeadlineSeconds": 700 } }));
+    world.roll("v2");
+    world.run();
+    world.set_phase(3, "Pending");
+    for _ in 0..2 {
+        world.now += 650;
+        world.run();
+    }
+    let (reason, message) = world.condition("Progressing");
+    assert!(reason == "ProgressDeadlineExceeded" && message.contains("m3"), "{reason}: {message}");
+    assert_eq!(world.report.unwrap().due, [("Successor", 3)]);
+}
+
+#[test]
+fn a_pool_whose_deletion_is_refused_gives_up_its_turn_until_the_retry() {
+    let mut world = under(json!({ "maxDisrupted": 1 }), 1, rolling(1, 0));
+    world.undeletable.push("m0".into());
+    world.roll("v2");
+    world.settle();
+    assert_eq!((&*world.classes(), world.demand.as_ref().unwrap().wanted), ("v1 v2", 0));
+    world.undeletable.clear();
+    world.now += 30;
+    world.settle();
+    assert_eq!(world.classes(), "v2");
+}
+
+#[test]
+fn a_scale_down_takes_the_joining_successor_and_not_the_machine_that_waits_for_it() {
+    let mut world = under(json!({}), 3, rolling(1, 0));
+    world.edit_machine(0, annotated(REPLACE, ""));
+    world.run();
+    world.set_phase(3, "Pending");
+    world.edit(json!({ "spec": { "replicas": 2 } }));
+    world.run();
+    assert_eq!(world.deleted, ["m3", "m1"]);
+}
+
+#[test]
 fn a_successor_stays_when_the_window_closes_and_a_scale_down_still_takes_one() {
     for cause in ["rollout", "age"] {
         let mut world = under(from_two_to_three(), 3, rolling(1, 0));
@@ -110,6 +165,8 @@ fn a_successor_stays_when_the_window_closes_and_a_scale_down_still_takes_one() {
         world.run();
         world.settle();
         assert_eq!((world.machines.len(), world.deleted.len()), (4, 0), "{cause}");
+        let want = if cause == "age" { "MachinesAvailable" } else { "WaitingForPolicy" };
+        assert_eq!(world.condition("Ready").0, want);
         world.edit(json!({ "spec": { "replicas": 2 } }));
         world.settle();
         assert_eq!(world.deleted, ["m0"], "{cause}");
