@@ -46,6 +46,7 @@ fn limits(pool: &Snapshot, member: &SetState) -> Option<(usize, usize)> {
     let bounds = bounds.as_ref().ok()?;
     // A pool under a policy may have been paused with successors in its size.
     Some(match bounds.most.saturating_sub(bounds.replicas.max(if pool.terms.is_some() { member.wanted } else { 0 })) {
+        0 if bounds.most > bounds.replicas => (0, bounds.replicas),
         0 => (0, bounds.fewest),
         surge => (surge, member.wanted),
     })

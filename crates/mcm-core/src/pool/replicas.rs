@@ -65,7 +65,11 @@ pub(super) fn delete_admitted(pool: &Snapshot, queue: &Queue, member: &SetState)
     (pool.has_queue() && member.problem.is_none()).then_some(())?;
     let is_own = |machine: &Machine| machine.controller().is_some_and(|set| set.uid == member.set.id());
     let admitted = queue.admitted().filter(|entry| entry.cause != Cause::InPlaceUpdate && is_own(entry.machine));
-    let admitted: Vec<_> = admitted.take(BATCH).collect();
+    let mut admitted: Vec<_> = admitted.take(BATCH).collect();
+    // Those that a user asked for go by themselves, and then count against the budget of the rest.
+    if admitted.iter().any(|entry| !entry.cause.is_voluntary()) {
+        admitted.retain(|entry| !entry.cause.is_voluntary());
+    }
     let removals = admitted.iter().map(|entry| {
         let why = match entry.cause {
             Cause::Requested => return (Arc::clone(entry.machine), removal(pool, member, entry.machine)),

@@ -154,6 +154,25 @@ fn a_scale_down_takes_the_joining_successor_and_not_the_machine_that_waits_for_i
 }
 
 #[test]
+fn a_request_uses_up_the_budget_of_what_is_due_beside_it() {
+    let mut world = under(json!({ "maxDisrupted": 1 }), 4, rolling(0, 3));
+    world.edit_machine(2, annotated(REPLACE, ""));
+    world.roll("v2");
+    world.run();
+    assert_eq!(world.deleted, ["m2"]);
+}
+
+#[test]
+fn a_pause_does_not_let_a_requested_machine_go_before_its_successor() {
+    let mut world = under(json!({}), 3, rolling(1, 1));
+    world.edit_machine(0, annotated(REPLACE, ""));
+    world.run();
+    world.edit(json!({ "spec": { "paused": true } }));
+    world.run();
+    assert_eq!((world.machines.len(), world.deleted.len()), (4, 0));
+}
+
+#[test]
 fn a_successor_stays_when_the_window_closes_and_a_scale_down_still_takes_one() {
     for cause in ["rollout", "age"] {
         let mut world = under(from_two_to_three(), 3, rolling(1, 0));
