@@ -467,8 +467,8 @@ spec:
                       type: string
                     cause:
                       description: >-
-                        Rollout, Repair, ScaleDown, Autoscaler, User, NeverJoined, NodeDeleted, Age or
-                        CanaryFailed.
+                        Rollout, Repair, ScaleDown, Autoscaler, User, NeverJoined, NodeDeleted, Age,
+                        CanaryFailed or Interruption.
                       type: string
                     endedAt:
                       description: When it was seen gone. Absent while it is being deleted.

@@ -95,6 +95,104 @@ spec:
                 x-kubernetes-validations:
                 - message: must not be negative
                   rule: duration(self) >= duration('0s')
+              drain:
+                description: How the Nodes of the selected pools are drained.
+                properties:
+                  rules:
+                    description: >-
+                      The first that matches a pod applies. The pod's label machine.sapcloud.io/drain
+                      wins over them.
+                    items:
+                      description: What a drain does with some pods.
+                      properties:
+                        behavior:
+                          description: >-
+                            Evict, WaitCompleted (until the pod has finished, or the drain's deadline) or
+                            Skip. Absent means Evict.
+                          enum:
+                          - Evict
+                          - WaitCompleted
+                          - Skip
+                          type: string
+                        namespaces:
+                          description: Selects them by the labels of their namespace too. Absent selects all.
+                          properties:
+                            matchExpressions:
+                              description: Further requirements.
+                              items:
+                                description: A requirement on one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    type: string
+                                  operator:
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: The values for In and NotIn.
+                                    items:
+                                      type: string
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must be there, with these values.
+                              type: object
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        order:
+                          description: A pod is evicted after every pod of a lower order has gone. Absent means 0.
+                          format: int32
+                          type: integer
+                        pods:
+                          description: Selects pods by their labels. Absent selects all.
+                          properties:
+                            matchExpressions:
+                              description: Further requirements.
+                              items:
+                                description: A requirement on one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    type: string
+                                  operator:
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: The values for In and NotIn.
+                                    items:
+                                      type: string
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must be there, with these values.
+                              type: object
+                          type: object
+                          x-kubernetes-map-type: atomic
+                      type: object
+                    maxItems: 64
+                    type: array
+                  surge:
+                    description: >-
+                      Whether a Deployment whose PodDisruptionBudget has no replica to spare gets one
+                      more until its pod has moved.
+                    type: boolean
+                type: object
               freezes:
                 description: When they may not, whatever the windows say.
                 items:

@@ -27,12 +27,19 @@ spec:
     - jsonPath: .status.waitingFor
       name: Waiting for
       type: string
+    - jsonPath: .metadata.annotations.machine\.sapcloud\.io/fallback-for
+      name: Fallback for
+      type: string
     - jsonPath: .spec.providerID
       name: ProviderID
       priority: 1
       type: string
     - jsonPath: .status.blockers[0].remedy
       name: Remedy
+      priority: 1
+      type: string
+    - jsonPath: .spec.class.name
+      name: Class
       priority: 1
       type: string
     name: v1alpha1

@@ -67,6 +67,8 @@ admissionPolicy:
 rbac:
   # False: you provide the roles. At start-up the controller names each permission that it lacks.
   create: true
+  # True: the controller may edit every Deployment of the target cluster, which a MachinePolicy's drain.surge needs.
+  surge: false
 
 serviceAccount:
   create: true

@@ -56,6 +56,20 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [list, watch, delete]
+  {{- if and $on.machineSet $on.machineDeployment }}
+  {{- /* A drain rule may select pods by the labels of their namespace. */}}
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
+  {{- if .Values.rbac.surge }}
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, patch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list]
+  {{- end }}
+  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -12,6 +12,7 @@ provider:
     securityContext: {readOnlyRootFilesystem: false}
 controllers: {taintEviction: true}
 admissionPolicy: {enabled: true}
+rbac: {surge: true}
 serviceAccount:
   annotations: {example.com/role: machines}
 commonLabels: {example.com/owner: platform}

@@ -29,8 +29,10 @@ pub fn crds() -> Vec<Value> {
         age,
         column("Node", "string", ".metadata.labels.node"),
         column("Waiting for", "string", ".status.waitingFor"),
+        column("Fallback for", "string", r".metadata.annotations.machine\.sapcloud\.io/fallback-for"),
         wide("ProviderID", ".spec.providerID"),
         wide("Remedy", ".status.blockers[0].remedy"),
+        wide("Class", ".spec.class.name"),
     ]);
     let class_columns = json!([column("Provider", "string", ".provider"), age]);
     let reason = column("Status", "string", r#".status.conditions[?(@.type=="Ready")].reason"#);

@@ -20,7 +20,7 @@ pub struct Removal {
     /// The ID of its VM.
     #[serde(rename = "providerID", skip_serializing_if = "is_zero")]
     pub provider_id: String,
-    /// Rollout, Repair, ScaleDown, Autoscaler, User, NeverJoined, NodeDeleted, Age or CanaryFailed.
+    /// Rollout, Repair, ScaleDown, Autoscaler, User, NeverJoined, NodeDeleted, Age, CanaryFailed or Interruption.
     pub cause: RemovalCause,
     /// More about the cause.
     #[serde(skip_serializing_if = "is_zero")]
@@ -57,5 +57,7 @@ open_enum! {
         Age,
         /// It had a template whose canary failed.
         CanaryFailed,
+        /// Its cloud had given notice that it would take the VM.
+        Interruption,
     }
 }

@@ -28,6 +28,12 @@ pub mod label {
     pub const SCALE_UP_DISABLED: &str = "node.machine.sapcloud.io/scale-up-disabled";
     /// On a Machine, if true: the drain for an in-place update or a preservation overrides budgets.
     pub const FORCE_DRAIN: &str = "force-drain";
+    /// On a pod: `skip` if a drain is to leave it, or `wait-completed` if it is to let it finish.
+    pub const DRAIN: &str = "machine.sapcloud.io/drain";
+    /// On a pod: the same.
+    pub const CLUSTER_API_DRAIN: &str = "cluster.x-k8s.io/drain";
+    /// On a Deployment that a drain has given one more replica: the namespace of the Machine.
+    pub const SURGED_BY: &str = "machine.sapcloud.io/surged-by";
     /// On a Node: it is due for an in-place update.
     pub const UPDATE_CANDIDATE: &str = "node.machine.sapcloud.io/candidate-for-update";
     /// On a Node: its in-place update may start.
@@ -65,6 +71,14 @@ pub mod annotation {
     pub const CLASS_HASH: &str = "machine.sapcloud.io/class-hash";
     /// On a Machine, with any value: its set makes a successor, and deletes it once that serves.
     pub const REPLACE: &str = "machine.sapcloud.io/replace";
+    /// On a Machine, with any value but `false`: its VM is about to be taken, so it is replaced and drained at once.
+    pub const INTERRUPTED: &str = "machine.sapcloud.io/interrupted";
+    /// On a class: the classes that its Machines take when it has no capacity, comma-separated and in order.
+    pub const FALLBACK_CLASSES: &str = "machine.sapcloud.io/fallback-classes";
+    /// On a Machine that has taken one of those: the class that it was made with.
+    pub const FALLBACK_FOR: &str = "machine.sapcloud.io/fallback-for";
+    /// On a Deployment that a drain has given one more replica: JSON that says for which Machine, and from how many.
+    pub const SURGE: &str = "machine.sapcloud.io/surge";
     /// On a Machine, its Node or an unfinished pod there, if true: no rollout and no `maxAge` takes the Machine. It
     /// counts only for pools that a MachinePolicy selects.
     pub const DO_NOT_DISRUPT: &str = "machine.sapcloud.io/do-not-disrupt";

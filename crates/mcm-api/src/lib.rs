@@ -37,7 +37,7 @@ pub use meta::{LabelRequirement, LabelSelector, Labels, Metadata, TemplateMeta, 
 pub use node::{
     Address, ConditionStatus, ConfigMapSource, ConfigSource, NodeCondition, NodeTemplate, NodeTemplateSpec, Taint,
 };
-pub use policy::{Canary, Freeze, MachinePolicy, MachinePolicySpec, Window};
+pub use policy::{Canary, Drain, DrainRule, Freeze, MachinePolicy, MachinePolicySpec, Window};
 pub use policy_status::{MachinePolicyStatus, Period, QueuedMachine};
 pub use set::{FailedMachine, MachineSet, MachineSetSpec, MachineSetStatus, PoolCondition};
 pub use wire::any_time;

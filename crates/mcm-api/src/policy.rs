@@ -70,6 +70,9 @@ pub struct MachinePolicySpec {
     /// Tries each new template on a few Machines first, and goes back to the last good one if they fail.
     #[serde(skip_serializing_if = "is_zero")]
     pub canary: Option<Canary>,
+    /// How the Nodes of the selected pools are drained.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub drain: Drain,
 }
 
 const PERCENTAGE: &str = "^(100|[0-9]{1,2})%$";
@@ -143,4 +146,38 @@ pub struct Canary {
     #[serde(skip_serializing_if = "is_zero")]
     #[schemars(extend("maxLength" = 64, "x-kubernetes-validations" = not_negative()))]
     pub soak: Option<GoDuration>,
+}
+
+/// How Nodes are drained, whatever the cause.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Drain {
+    /// Whether a Deployment whose PodDisruptionBudget has no replica to spare gets one more until its pod has moved.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub surge: Option<bool>,
+    /// The first that matches a pod applies. The pod's label `machine.sapcloud.io/drain` wins over them.
+    #[serde(skip_serializing_if = "is_zero")]
+    #[schemars(length(max = 64))]
+    pub rules: Vec<DrainRule>,
+}
+
+/// What a drain does with some pods.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct DrainRule {
+    /// Selects pods by their labels. Absent selects all.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub pods: LabelSelector,
+    /// Selects them by the labels of their namespace too. Absent selects all.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub namespaces: LabelSelector,
+    /// Evict, WaitCompleted (until the pod has finished, or the drain's deadline) or Skip. Absent means Evict.
+    #[serde(skip_serializing_if = "is_zero")]
+    #[schemars(extend("enum" = ["Evict", "WaitCompleted", "Skip"]))]
+    pub behavior: String,
+    /// A pod is evicted after every pod of a lower order has gone. Absent means 0.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub order: i32,
 }

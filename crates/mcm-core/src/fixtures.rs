@@ -102,3 +102,9 @@ pub fn policy(name: &str, spec: Value) -> Policy {
     let base = json!({ "metadata": { "name": name }, "spec": { "selector": {} } });
     Policy::new(&merged::<mcm_api::MachinePolicy>(base, json!({ "spec": spec })).into())
 }
+
+/// What a policy with this `spec.drain` comes to.
+pub fn drain_rules(drain: Value) -> crate::drain::Rules {
+    let policies = [policy("p", json!({ "drain": drain }))];
+    crate::policy::Terms::of(&mcm_api::MachineDeployment::default(), &policies).unwrap().drain_rules()
+}

@@ -21,6 +21,8 @@ pub(crate) const POOLS: [&str; 3] = ["pool", "second", HEALTHY];
 pub(crate) const HEALTHY: &str = "healthy";
 pub(crate) const CLASSES: [&str; 3] = ["v1", "v2", "v3"];
 pub(crate) const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+const NOTICE: &str = "aws-node-termination-handler/spot-itn";
+const REBALANCE: &str = "aws-node-termination-handler/rebalance-recommendation";
 const HOOKS: [&str; 2] = ["pre-drain.hook.machine.sapcloud.io/backup", "pre-terminate.hook.machine.sapcloud.io/backup"];
 const THEIRS: &str = "example.com/theirs";
 /// Where a damaged Machine's class is noted, for its repair.
@@ -66,6 +68,10 @@ pub(crate) enum Act {
     RollSecond(&'static str),
     /// The nodes of this class are cut off for good.
     CutOffClass(&'static str),
+    /// The class gets this list of fallbacks.
+    FallBack(&'static str, &'static str),
+    /// The Deployment with no replica to spare is made, or scaled by its user.
+    ScaleSolo(usize),
 }
 
 /// Something that happens to one Machine, its Node or its VM.
@@ -105,6 +111,12 @@ pub(crate) enum MachineAct {
     /// Its Node gets the taint of an unreachable one, for a moment.
     StaleTaint,
     Protect(Protector),
+    /// Its Node gets a notice, and its VM is taken so much later.
+    Interrupt(Duration),
+    /// Its Node gets the advice to rebalance, or loses it.
+    Rebalance(bool),
+    /// A pod that may finish, and never does, is bound to its Node.
+    AddJob,
 }
 
 impl World {
@@ -165,6 +177,11 @@ impl World {
                     self.cluster.list(Kind::Machine).into_iter().filter(|it| it["spec"]["class"]["name"] == class);
                 machines.for_each(|machine| self.perform_on(&machine, MachineAct::Partition(secs(9000))));
             }
+            Act::FallBack(class, list) => {
+                let annotations = json!({ annotation::FALLBACK_CLASSES: list });
+                self.cluster.edit(Kind::Class, class, json!({ "metadata": { "annotations": annotations } }));
+            }
+            Act::ScaleSolo(replicas) => self.scale_solo(replicas),
             Act::AutoscaleDying => {
                 let dying = self.machines().find(|machine| machine.is_deleting()).cloned();
                 dying.into_iter().for_each(|machine| self.autoscale(&machine));
@@ -228,15 +245,23 @@ impl World {
                 self.cordon(name);
                 self.delete_all(Kind::Pod, |pod| pod.node() == name);
             }
-            MachineAct::AddPod
+            MachineAct::AddPod | MachineAct::AddJob
                 if self.cluster.get(Kind::Node, name).is_some_and(|it| it["spec"]["unschedulable"] != true) =>
             {
-                let pod = json!({ "spec": { "nodeName": name }, "status": { "phase": "Pending" } });
+                let mut pod = json!({ "spec": { "nodeName": name }, "status": { "phase": "Pending" } });
+                if matches!(machine_act, MachineAct::AddJob) {
+                    pod["metadata"]["labels"] = json!({ self.visible(label::DRAIN): "wait-completed", "app": "job" });
+                }
                 self.cluster.create(Kind::Pod, &format!("extra-{}", self.cluster.log.len()), pod);
             }
             MachineAct::StaleTaint => self.taint(name, UNREACHABLE, Some("NoExecute")),
             MachineAct::Protect(protector) => self.protect(name, protector),
-            MachineAct::Deny(_) | MachineAct::Copy | MachineAct::AddPod => {}
+            MachineAct::Interrupt(notice) => {
+                self.taint(name, NOTICE, Some("NoSchedule"));
+                self.change_vm(name, |vm| vm.taken_at = vm.taken_at.or(Some(now + notice)));
+            }
+            MachineAct::Rebalance(is_set) => self.taint(name, REBALANCE, is_set.then_some("NoSchedule")),
+            MachineAct::Deny(_) | MachineAct::Copy | MachineAct::AddPod | MachineAct::AddJob => {}
         }
     }
 
@@ -259,7 +284,7 @@ impl World {
                 let class = json!({ "kind": "MachineClass", "name": class });
                 self.cluster.edit(Kind::Machine, machine.name(), json!({ "spec": { "class": class } }));
             }
-            self.taint(machine.name(), "example.com/evict", None);
+            ["example.com/evict", REBALANCE].iter().for_each(|key| self.taint(machine.name(), key, None));
             self.hold(&machine, false);
         }
     }

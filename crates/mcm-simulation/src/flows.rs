@@ -39,6 +39,12 @@ pub enum Flow {
     Budget,
     /// A canary's node is cut off, and the rollout is taken back.
     Canary,
+    /// An empty pool gets a Machine of its third class, as the first two have no capacity.
+    Fallback,
+    /// A VM is taken back while a budget holds its drain.
+    Interruption,
+    /// The only replica of a Deployment moves, although its budget can spare none.
+    Surge,
 }
 
 fn scene(replicas: usize, strategy: Value, acts: impl IntoIterator<Item = (Act, Duration)>) -> Plan {
@@ -99,6 +105,15 @@ impl Flow {
                 web_pods: 0,
                 ..under(json!({ "maxDisrupted": 1 }), 1, &[(Act::Roll("v2"), 0), (Act::RollSecond("v2"), 0)])
             },
+            Self::Fallback => {
+                let exhausted = |class| (Act::BreakClass(class, Some(Fault::Throttled)), 0);
+                pool(0, &[(Act::FallBack("v1", "v2,v3"), 0), exhausted("v1"), exhausted("v2"), (Act::Scale(1), 120)])
+            }
+            Self::Interruption => pool(1, &[(Act::Budget(0), 5), (Act::To(0, MachineAct::Interrupt(secs(30))), 120)]),
+            Self::Surge => {
+                let acts = [(Act::ScaleSolo(1), 30), (Act::To(0, MachineAct::Replace(true)), 0)];
+                Plan { web_pods: 0, ..under(json!({ "drain": { "surge": true } }), 1, &acts) }
+            }
             Self::Canary => {
                 let acts = [(Act::Roll("v2"), 120), (Act::CutOffClass("v2"), 60)];
                 Plan { web_pods: 0, ..under(json!({ "canary": { "machines": 1, "soak": "300s" } }), 2, &acts) }
@@ -135,6 +150,15 @@ impl Sabotage {
             Self::IgnoresDoNotDisrupt => {
                 under(json!({}), 2, &[(Act::To(0, MachineAct::Protect(Protector::Pod)), 30), (Act::Roll("v2"), 300)])
             }
+            Self::FallsBackUnanswered => pool(
+                0,
+                &[(Act::FallBack("v1", "v2"), 0), (Act::FailNextCreate(Fault::LostReply), 0), (Act::Scale(1), 0)],
+            ),
+            Self::HeedsAnyNotice => pool(1, &[(Act::To(0, MachineAct::Rebalance(true)), 60)]),
+            Self::IgnoresDrainLabels => {
+                pool(1, &[(Act::To(0, MachineAct::AddJob), 30), (Act::To(0, MachineAct::Delete), 0)])
+            }
+            Self::KeepsTheSurge => Flow::Surge.plan(),
             Self::SkipsTheCanary => Flow::Canary.plan(),
             Self::SkipsUnreadable => {
                 pool(1, &[(Act::To(0, MachineAct::Damage), 5), (Act::Budget(2), 5), (Act::ExpireWatches, 60)])

@@ -20,6 +20,7 @@ mod policy;
 mod regressions;
 mod run;
 mod sabotage;
+mod surge;
 mod time;
 mod wire;
 mod world;

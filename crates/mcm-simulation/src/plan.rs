@@ -120,11 +120,34 @@ impl Plan {
             sabotage: None,
             unguarded: None,
         };
-        match rng.0.random_range(0..100) {
-            0..4 => plan.beside_healthy_pool(rng),
+        let plan = match rng.0.random_range(0..100) {
+            0..4 => return plan.beside_healthy_pool(rng),
             4..36 => plan.under_policy(rng),
             _ => plan,
+        };
+        if rng.0.random_bool(0.3) { plan.short_of_capacity(rng) } else { plan }
+    }
+
+    /// The same with classes that run out, VMs that are taken back, and pods that need care.
+    fn short_of_capacity(mut self, rng: &mut Rng) -> Self {
+        let surges = self.web_pods > 0 && rng.0.random();
+        for _ in 0..rng.0.random_range(2..8) {
+            let place = rng.0.random_range(0..6);
+            let act = match rng.0.random_range(0..20) {
+                0..6 => Act::BreakClass(rng.pick(&CLASSES), Some(Fault::Throttled)),
+                6..13 => Act::To(place, MachineAct::Interrupt(rng.time(&[secs(30), secs(120)]))),
+                13..15 => Act::To(place, MachineAct::Rebalance(true)),
+                15..17 => Act::To(place, MachineAct::AddJob),
+                // Nothing but managedFields would tell a user's 2 from a surge.
+                _ if surges => Act::ScaleSolo(rng.pick(&[1, 3])),
+                _ => Act::Scale(place),
+            };
+            self.acts.insert(rng.0.random_range(0..=self.acts.len()), (act, rng.time(&[secs(1), secs(60)])));
         }
+        let lists = [Act::FallBack("v1", "v2,gone,v3"), Act::FallBack("v2", "v1")];
+        let surge = [Act::Policy(json!({ "drain": { "surge": true } })), Act::ScaleSolo(1)];
+        self.acts.splice(..0, lists.into_iter().chain(surge.into_iter().filter(|_| surges)).map(|act| (act, secs(5))));
+        self
     }
 
     /// The same under a policy, which is mostly there from the start and now and then edited.

@@ -43,7 +43,7 @@ pub(crate) fn hidden(name: &str) -> String {
 }
 
 impl World {
-    fn visible(&self, name: &str) -> String {
+    pub fn visible(&self, name: &str) -> String {
         if self.sabotage.and_then(crate::Sabotage::overlooks) == Some(name) { hidden(name) } else { name.into() }
     }
 

@@ -52,6 +52,14 @@ pub enum Sabotage {
     SkipsTheCanary,
     /// It keeps Machines past their `maxAge`.
     IgnoresMaxAge,
+    /// It takes the next class after a create that got no answer.
+    FallsBackUnanswered,
+    /// It takes advice to rebalance for a notice.
+    HeedsAnyNotice,
+    /// It evicts a pod that may finish.
+    IgnoresDrainLabels,
+    /// It leaves a Deployment with the replica that it has added.
+    KeepsTheSurge,
 }
 
 impl Sabotage {
@@ -63,6 +71,7 @@ impl Sabotage {
             Self::IgnoresDoNotDisrupt => mcm_api::keys::annotation::DO_NOT_DISRUPT,
             Self::SkipsTheCanary => "canary",
             Self::IgnoresMaxAge => "maxAge",
+            Self::IgnoresDrainLabels => mcm_api::keys::label::DRAIN,
             _ => return None,
         })
     }
@@ -74,6 +83,7 @@ impl Sabotage {
             Self::IsImpatient => "--machine-health-timeout=5s",
             Self::IgnoresOutages => "--machine-safety-outage-percent=100",
             Self::SweepsReadyOrphans => "--machine-safety-orphan-ready-node-hold=0s",
+            Self::HeedsAnyNotice => "--interruption-taints=aws-node-termination-handler/rebalance-recommendation",
             Self::IgnoresMinReady => "--honor-min-ready-seconds=false",
             _ => return None,
         })
@@ -99,6 +109,9 @@ pub(crate) fn answer(world: &mut World, request: &Request) -> Answer {
         }
         (Sabotage::KeepsFinalizers, Verb::Patch, _) if request.kind == Kind::Machine => {
             request.body["metadata"]["finalizers"] = json!([mcm_api::keys::finalizer::MANAGER]);
+        }
+        (Sabotage::KeepsTheSurge, Verb::Patch, _) if request.kind == Kind::App => {
+            request.body["spec"]["replicas"] = json!(2)
         }
         (Sabotage::OverwritesTaints, Verb::Patch, _) => {
             if let Some(Value::Array(taints)) = request.body.pointer_mut("/spec/taints") {

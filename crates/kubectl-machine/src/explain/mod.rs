@@ -105,7 +105,8 @@ async fn look_at_node(clusters: &Clusters<'_>, machine: &Machine, snapshot: &mut
     snapshot.node = named.filter(|node| is_node_of(node, machine));
     anyhow::ensure!(snapshot.node.is_some(), "the Node {name} in the cluster at {host} belongs to another VM");
 
-    snapshot.workload = Some(Workload::read(target, &BTreeSet::from([name])).await?);
+    let workload = snapshot.workload.insert(Workload::read(target, &BTreeSet::from([name])).await?);
+    workload.read_rules(clusters, &BTreeSet::from([mcm_core::view::Name::of(machine)])).await?;
     let about_node = Filter::default().fields(&format!("involvedObject.kind=Node,involvedObject.name={name}"));
     snapshot.events.extend(target.list::<Event>(about_node).await?);
     Ok(())

@@ -30,7 +30,7 @@ fn a_drain_under_upstream_is_explained_from_the_cluster() {
         workload: Some(Workload {
             pods: vec![pod("db-0", name, patient)],
             budgets: vec![budget("db", "db", 1, 1)],
-            scalables: Vec::new(),
+            ..Workload::default()
         }),
         events: vec![merged(event, json!({}))],
         gaps: Vec::new(),

@@ -13,7 +13,7 @@ use k8s_openapi::api::{
 };
 use mcm_api::{Machine, Metadata, Phase};
 use mcm_core::{
-    forecast::{Scalable, Subject},
+    forecast::{Policies, Scalable, Subject},
     model::validate::is_object_name,
     view::{Name, Node, Pdb, Pod},
 };
@@ -75,6 +75,7 @@ pub struct Workload {
     pub pods: Vec<Arc<Pod>>,
     pub budgets: Vec<Arc<Pdb>>,
     pub scalables: Vec<Scalable>,
+    pub policies: Policies,
 }
 
 impl Workload {
@@ -110,7 +111,7 @@ impl Workload {
             }
         }
         let (pods, budgets) = (pods.into_iter().map(Arc::new).collect(), budgets.into_iter().map(Arc::new).collect());
-        Ok(Self { pods, budgets, scalables })
+        Ok(Self { pods, budgets, scalables, policies: Policies::default() })
     }
 }
 
@@ -136,10 +137,12 @@ pub async fn of_machines(clusters: &Clusters<'_>, fleet: &Fleet, machines: &[&Ma
 
 pub(super) async fn forecast(clusters: &Clusters<'_>, drains: &[Drain]) -> Result<Forecast> {
     let nodes: BTreeSet<_> = drains.iter().filter_map(Drain::node).collect();
-    let workload = match nodes.is_empty() {
+    let mut workload = match nodes.is_empty() {
         true => Workload::default(),
         false => Workload::read(clusters.target().await?, &nodes).await?,
     };
+    let drained = drains.iter().filter(|drain| drain.node().is_some()).filter_map(Drain::machine);
+    workload.read_rules(clusters, &drained.cloned().collect()).await?;
     Ok(Forecast::new(drains, &workload, &clusters.target_source(), Timestamp::now()))
 }
 

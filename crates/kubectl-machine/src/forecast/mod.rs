@@ -2,6 +2,7 @@
 
 mod gather;
 mod report;
+mod rules;
 #[cfg(test)]
 mod tests;
 mod view;

@@ -70,8 +70,9 @@ impl Forecast {
     /// The commands that it offers are for the cluster `target`.
     pub fn new(drains: &[Drain], workload: &Workload, target: &Source, now: Timestamp) -> Self {
         let subjects: Vec<_> = drains.iter().filter_map(Drain::subject).cloned().collect();
-        let Workload { pods, budgets, scalables } = workload;
-        let forecast = forecast::forecast(&Snapshot { subjects: &subjects, pods, budgets, scalables, now });
+        let Workload { pods, budgets, scalables, policies } = workload;
+        let forecast =
+            forecast::forecast_under(&Snapshot { subjects: &subjects, pods, budgets, scalables, now }, policies);
 
         let outlook = |drain: &Drain| {
             let own = drain.node().and_then(|node| forecast.nodes.get(node)).copied().unwrap_or_default();

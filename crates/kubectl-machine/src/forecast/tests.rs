@@ -31,6 +31,7 @@ fn forecast(target: &Source, budget_name: &str) -> Forecast {
         ],
         budgets: vec![budget("web", "web", 1, 2), budget(budget_name, "db", 1, 1)],
         scalables: vec![scalable("web", 2), scalable("db", 1)],
+        ..Workload::default()
     };
     Forecast::new(&drains, &workload, target, at(0))
 }

@@ -4,7 +4,9 @@
 
 mod blockers;
 mod bridge;
+mod capacity;
 mod deletion;
+mod drain_rules;
 mod evidence;
 mod fleet;
 mod gardener;
@@ -21,6 +23,7 @@ mod policy;
 mod restore;
 mod safety;
 mod slow_clouds;
+mod surge;
 mod surroundings;
 mod taints;
 mod traffic;

@@ -16,6 +16,7 @@ fn resource(kind: &str) -> (ApiResource, bool) {
     let (group, version) = match kind {
         _ if kind.starts_with("Machine") => (mcm_api::GROUP, mcm_api::VERSION),
         "ReplicaSet" | "StatefulSet" | "DaemonSet" | "Deployment" => ("apps", "v1"),
+        "HorizontalPodAutoscaler" => ("autoscaling", "v2"),
         "PodDisruptionBudget" => ("policy", "v1"),
         "VolumeAttachment" => ("storage.k8s.io", "v1"),
         "Lease" => ("coordination.k8s.io", "v1"),

@@ -26,7 +26,7 @@ fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
 }
 
 impl World<'_> {
-    async fn policy(&self, spec: Value) {
+    pub async fn policy(&self, spec: Value) {
         self.kube.create(POLICY, "p", json!({ "spec": merged(json!({ "selector": {} }), spec) })).await;
     }
 

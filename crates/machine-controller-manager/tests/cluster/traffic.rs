@@ -22,6 +22,8 @@ const UP: &[(&str, usize)] = &[
     ("patch machinesets/status", 3),
     ("patch machinedeployments/status", 3),
 ];
+const FROM_CACHE: &str = "list pods from the cache";
+
 const DOWN: &[(&str, usize)] = &[
     ("delete machines", 1),
     // The second tells of pods that are slow to stop.
@@ -29,6 +31,8 @@ const DOWN: &[(&str, usize)] = &[
     ("patch nodes", 2),
     ("patch nodes/status", 1),
     ("list pods", 2),
+    // Once a list has been slow, the server's cache is asked beside etcd.
+    (FROM_CACHE, 1),
     ("watch pods", 1),
     ("create pods/eviction", 2),
     ("get machines", 1),
@@ -57,7 +61,13 @@ impl Meter<'_> {
         }
         let mut counts = BTreeMap::new();
         for request in requests.iter().filter(|request| request.object.resource != "leases") {
-            *counts.entry(format!("{} {}", request.verb, request.resource())).or_default() += 1;
+            let is_from_cache = !probes.is_empty()
+                && request.is("list", "pods")
+                && request.uri.contains("resourceVersion=")
+                && !request.uri.contains("resourceVersion=0");
+            let name =
+                if is_from_cache { FROM_CACHE.into() } else { format!("{} {}", request.verb, request.resource()) };
+            *counts.entry(name).or_default() += 1;
         }
         counts
     }

@@ -17,6 +17,7 @@ use crate::{
         orphans::{OrphanController, node_finalizer::NodeFinalizerController},
         policy::PolicyController,
         pool::PoolController,
+        surge::SurgeController,
         taint_eviction::TaintEvictionController,
     },
     provider::{Classes, Cloud},
@@ -54,6 +55,7 @@ pub(super) async fn run(config: Config, caches: Arc<Caches>, dependencies: Depen
     let events = Arc::new(EventRecorder::new(&runtime, &control, &config.namespace));
     let pod_watches = Arc::new(PodWatches::new(&runtime, &target, &caches, config.relist_period));
     let taint_errors = Arc::new(LocalStore::default());
+    let surges = Arc::new(LocalStore::default());
     let reports = Arc::new(LocalStore::default());
     let cloud = Arc::new(Cloud::new(provider, config.provider_timeouts, leader, Arc::clone(metrics)));
     let classes = Arc::new(Classes::new(&caches, &control));
@@ -64,12 +66,16 @@ pub(super) async fn run(config: Config, caches: Arc<Caches>, dependencies: Depen
             Arc::new($kind { $($handle: $handle.clone(),)* $($field: $value,)* })
         };
     }
-    let class = build!(ClassController(runtime, caches, classes) {
+    let class = build!(ClassController(runtime, caches, classes, events) {
+        flaws: LocalStore::default(),
         class_queue: runtime.queue("machineclass"), secret_queue: runtime.queue("secret"), retries: Mutex::default(), lists: Default::default()
     });
     let machine = build!(MachineController(
-        runtime, config, target, caches, connectivity, events, pod_watches, taint_errors, cloud, classes
+        runtime, config, target, caches, connectivity, events, pod_watches, taint_errors, surges, cloud, classes
     ) { queue: runtime.fair_queue("machine", machine::flows(&caches)), state: Default::default() });
+    let surge = build!(SurgeController(runtime, config, target, caches, pod_watches, surges) {
+        queue: runtime.queue("surge"), state: Default::default()
+    });
     let orphans = build!(OrphanController(runtime, config, caches, connectivity, events, cloud, classes) {
         found: Mutex::default()
     });
@@ -102,6 +108,7 @@ pub(super) async fn run(config: Config, caches: Arc<Caches>, dependencies: Depen
         (on.machine, cloud.scheduler.run().boxed()),
         (on.machine, class.run().boxed()),
         (on.machine, machine.run().boxed()),
+        (on.machine && on.policies() && config.settings.has_target, surge.run().boxed()),
         (on.machine, orphans.run().boxed()),
         (on.machine, node_finalizer.run().boxed()),
         (on.pools(), pool.run(leads_pools.clone()).boxed()),

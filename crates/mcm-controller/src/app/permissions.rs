@@ -71,6 +71,7 @@ pub(super) fn needs(config: &Config, leases: &[&'static str]) -> Vec<Need> {
         (Target, "volumeattachments.storage.k8s.io", "list watch delete", machine),
         (Target, "persistentvolumeclaims", "get", machine),
         (Target, "persistentvolumes", "get", machine),
+        (Target, "namespaces", "get", machine && on.policies()),
         (Target, "replicasets.apps", "get", machine),
         (Target, "statefulsets.apps", "get", machine),
         (Tokens, "secrets", "create get update delete", machine),
@@ -102,6 +103,7 @@ impl Need {
     pub fn is_optional(&self) -> bool {
         matches!((self.place, self.verb), (Place::NodeLeases, _) | (Place::Tokens, "update"))
             || self.resource.starts_with(POLICIES)
+            || self.resource == "namespaces"
     }
 
     /// The group, the resource and the subresource.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{Method, Request};
 use kube::{
     Client, Resource,
-    api::{GetParams, PostParams},
+    api::{GetParams, ListParams, Patch, PatchParams, PostParams},
     client::Body,
 };
 use mcm_client::{Connection, RetryUntil};
@@ -151,6 +151,19 @@ impl Api {
             Err(error) if error.is_not_found() => Ok(None),
             answer => parse(&answer?).map(Some),
         }
+    }
+
+    /// Lists objects that are few.
+    pub async fn list<T: DeserializeOwned>(&self, url: &Url, labels: &str) -> Result<Vec<T>> {
+        #[derive(serde::Deserialize)]
+        struct List<T> {
+            items: Vec<T>,
+        }
+        Ok(parse::<List<T>>(&self.send(url.list(&ListParams::default().labels(labels))).await?)?.items)
+    }
+
+    pub async fn merge(&self, url: &Url, name: &str, patch: &serde_json::Value) -> Result<()> {
+        self.send(url.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)
     }
 
     pub async fn create(&self, url: &Url, object: &impl Serialize) -> Result<Bytes> {

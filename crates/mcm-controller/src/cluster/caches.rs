@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use mcm_api::{Machine, MachineClass, MachineDeployment, MachinePolicy, MachineSet, Metadata, keys::label};
 use mcm_core::{
+    drain::Rules,
     kit::Observed,
     model::{
         membership::{PoolKey, PoolObjects},
@@ -118,6 +119,12 @@ impl Caches {
     /// Those that select the deployment, if any does.
     pub fn terms_of(&self, deployment: &impl Metadata) -> Option<Terms> {
         Terms::of(deployment, &self.policies())
+    }
+
+    /// How the Machine's Node is drained.
+    pub fn drain_rules(&self, machine: &Machine) -> Rules {
+        let deployment = self.set_of(machine).and_then(|set| self.deployment_of(&set));
+        deployment.and_then(|it| self.terms_of(&it)).map(|terms| terms.drain_rules()).unwrap_or_default()
     }
 
     /// Reads the policies past the cache, if the cluster has them.

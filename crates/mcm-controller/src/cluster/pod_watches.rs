@@ -274,6 +274,10 @@ impl PodWatches {
     }
 
     /// The nodes whose pods are watched.
+    pub fn nodes(&self) -> Vec<String> {
+        self.watched().into_iter().map(|(node, _)| node).collect()
+    }
+
     fn watched(&self) -> Vec<(String, Arc<Informer<Pod>>)> {
         self.pods.lock().iter().filter_map(|(node, informer)| Some((node.clone(), informer.upgrade()?))).collect()
     }

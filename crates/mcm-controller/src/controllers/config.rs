@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mcm_core::{pool::Enabled, settings::Settings};
+use mcm_core::{model::interruption::Notices, pool::Enabled, settings::Settings};
 
 /// Which controllers run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,7 @@ pub(crate) struct Config {
     pub namespace: String,
     pub controllers: Controllers,
     pub settings: Settings,
+    pub notices: Notices,
     /// Whether `minReadySeconds` paces rollouts, if a flag says. Otherwise that depends on the deployment.
     pub honors_min_ready: Option<bool>,
     /// Whether Machines are controlled even while another process holds the manager's Lease.

@@ -6,4 +6,5 @@ pub(crate) mod machine;
 pub(crate) mod orphans;
 pub(crate) mod policy;
 pub(crate) mod pool;
+pub(crate) mod surge;
 pub(crate) mod taint_eviction;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use k8s_openapi::api::core::v1 as core;
 use mcm_api::{MachineClass, Metadata};
 use mcm_core::{
-    class::{ClassProblem, Usability, usability},
+    class::{ClassProblem, Exhaustion, Fallbacks, Usability, usability},
     kit::Observed,
 };
 use mcm_provider::Secret;
@@ -31,6 +31,7 @@ pub(crate) struct Classes {
     /// the number of the first list of its possible users that is recent enough.
     pub releasing_classes: LocalStore<u64>,
     pub releasing_secrets: LocalStore<u64>,
+    pub exhaustion: Mutex<Exhaustion>,
     caches: Arc<Caches>,
     control: Api,
     /// The values of the Secrets that were needed, by name. The watch keeps none.
@@ -46,6 +47,7 @@ impl Classes {
         Self {
             releasing_classes,
             releasing_secrets,
+            exhaustion: Mutex::default(),
             caches: Arc::clone(caches),
             control: control.clone(),
             values,
@@ -77,6 +79,15 @@ impl Classes {
         let version = metas.filter_map(|meta| meta.resource_version.as_deref()).collect::<Vec<_>>().join(" ");
         let secret_size = secrets.iter().map(|secret| secret.size()).sum();
         ResolvedClass { class: Some(class), usability, version, secret_size }
+    }
+
+    /// The classes that this one falls back to, if it names any.
+    pub fn fallbacks(&self, name: &str) -> Option<Fallbacks> {
+        let find = |name: &str| {
+            let ResolvedClass { class, usability, .. } = self.resolve(name);
+            (usability, class.is_some_and(|class| class.is_deleting()))
+        };
+        Fallbacks::of(&*self.caches.classes.parsed(name)?, find)
     }
 
     /// The class's Secrets, merged.

@@ -1,5 +1,7 @@
 //! Whether a class can be used, and the finalizers that keep it and its secrets.
 
+mod fallback;
+
 use std::fmt;
 
 use mcm_api::{
@@ -15,6 +17,8 @@ use crate::{
     text::{hash, is_true},
     view::Secret,
 };
+
+pub use fallback::{Exhaustion, Fallbacks, preferred};
 
 /// Why no provider call can be made with a class.
 #[derive(Clone, Debug, PartialEq)]

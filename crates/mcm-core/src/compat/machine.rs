@@ -205,7 +205,9 @@ pub fn decide(seen: &Seen) -> Step {
         New::Drain(requests) => Action::Drain(requests),
         New::Free(pods, attachments) => Action::Free(pods, attachments),
         New::DeleteNode => Action::DeleteNode,
-        New::ReadLease | New::Schedule(_) | New::ExtendToken { .. } => unreachable!("the snapshot rules these out"),
+        New::ReadLease | New::Schedule(_) | New::ExtendToken { .. } | New::ReadNamespaces(_) | New::Surge(..) => {
+            unreachable!("the snapshot rules these out")
+        }
     })
 }
 

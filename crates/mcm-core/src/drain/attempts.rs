@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use mcm_api::Metadata;
 
-use super::{blocker::Cause, diagnosis::diagnose, record::Volume, refusal::Refusal, successors::Successors};
+use super::{
+    blocker::Cause, diagnosis::diagnose, record::Volume, refusal::Refusal, rules::Namespaces, successors::Successors,
+    surge::Surges,
+};
 use crate::{
     time::after,
     view::{Pdb, Pod},
@@ -126,6 +129,10 @@ pub struct Attempts {
     pub(super) successors: Successors,
     /// Whether a pod was ever asked to stop in spite of its budget.
     pub(super) has_deleted: bool,
+    /// The labels of the namespaces that its rules have asked about.
+    pub namespaces: Namespaces,
+    /// What was asked for the Deployments that have no replica to spare.
+    pub surges: Surges,
 }
 
 impl Attempts {

@@ -82,6 +82,14 @@ pub enum Cause {
     },
     /// The pod does not parse, for the reason given.
     Unreadable(String),
+    /// The pod's label or a drain rule lets it finish.
+    NotCompleted,
+    /// A drain rule gives the pod this order, and pods of a lower one have not gone.
+    LaterOrder(i32),
+    /// The budget has no replica to spare, so the pod's Deployment gets one more.
+    Surging(Name),
+    /// The pod's Deployment gets no further replica, for the reason given.
+    NoSurge(String),
 }
 
 impl Cause {
@@ -106,6 +114,10 @@ impl Cause {
             Self::Stopping => "PodStopping",
             Self::EvictionUnconfirmed { .. } => "EvictionUnconfirmed",
             Self::Unreadable(_) => "PodUnreadable",
+            Self::NotCompleted => "PodNotCompleted",
+            Self::LaterOrder(_) => "DrainOrder",
+            Self::Surging(_) => "Surging",
+            Self::NoSurge(_) => "SurgeNotPossible",
         }
     }
 
@@ -119,13 +131,21 @@ impl Cause {
                 | Self::UnmanagedPods(_)
                 | Self::Forbidden(_)
                 | Self::Unreadable(_)
+                | Self::NoSurge(_)
                 | Self::Webhook { lasting: true, .. }
         )
     }
 
     /// Whether it is just a drain taking its course.
     pub fn is_routine(&self) -> bool {
-        matches!(self, Self::Stopping | Self::VolumeMoving { .. } | Self::VolumeAttached { error: None, .. })
+        matches!(
+            self,
+            Self::Stopping
+                | Self::LaterOrder(_)
+                | Self::Surging(_)
+                | Self::VolumeMoving { .. }
+                | Self::VolumeAttached { error: None, .. }
+        )
     }
 
     /// The budgets that are to blame.
@@ -137,6 +157,7 @@ impl Cause {
             | Self::BudgetUsedUp { budget, .. }
             | Self::EvictionUnconfirmed { budget, .. }
             | Self::UnreadyPod(budget)
+            | Self::Surging(budget)
             | Self::BudgetLagging(budget) => std::slice::from_ref(budget),
             Self::SeveralBudgets(budgets) => budgets,
             _ => &[],
@@ -172,6 +193,10 @@ impl Cause {
                 format!("Wait until {}, when Kubernetes forgets that eviction.", rfc3339(*until))
             }
             Self::Unreadable(_) => "Evict the pod yourself, and report that it cannot be read.".into(),
+            Self::NotCompleted => "Wait for the pod to finish, or delete it. At the drain's deadline it is deleted.".into(),
+            Self::LaterOrder(_) => "Clear what holds the other pods, or change the order in the MachinePolicy.".into(),
+            Self::Surging(_) => "Wait. If it lasts, check why the Deployment's new pod does not get ready.".into(),
+            Self::NoSurge(_) => "Remove that obstacle, or make room in the pod's budget yourself.".into(),
         }
     }
 }
@@ -235,6 +260,10 @@ impl Blocker {
                 rfc3339(*until)
             ),
             Cause::Unreadable(why) => format!("{pods} cannot be read: {why}"),
+            Cause::NotCompleted => format!("{pods} may finish first (WaitCompleted)"),
+            Cause::LaterOrder(order) => format!("every pod of an order below {order} goes before {pods}"),
+            Cause::Surging(_) => format!("budget {budget} holds {pods} until one more replica is ready elsewhere"),
+            Cause::NoSurge(why) => format!("surge does not help {pods}: {why}"),
         }
     }
 

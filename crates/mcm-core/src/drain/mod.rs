@@ -8,7 +8,9 @@ mod plan;
 mod pods;
 mod record;
 mod refusal;
+mod rules;
 mod successors;
+pub mod surge;
 mod terms;
 #[cfg(test)]
 mod tests;
@@ -21,4 +23,6 @@ pub(crate) use diagnosis::with_lost_evictions;
 pub use input::{Drain, Progress, Workload};
 pub use record::{Departure, Hooks, Record, Volume};
 pub use refusal::Refusal;
+pub(crate) use rules::{Behavior, Rule};
+pub use rules::{Namespaces, Rules};
 pub use terms::{Override, dead_at, deadline, hooks, is_forced};

@@ -13,6 +13,7 @@ use super::{
     pods::{Drainer, QUIET},
     record::Departure,
     refusal::Refusal,
+    rules::{Behavior, Rules},
     terms::Override,
 };
 use crate::{
@@ -41,12 +42,12 @@ struct Round {
 impl Drain<'_> {
     /// Decides the next step.
     pub fn next(&self) -> Progress {
-        self.next_beside(ParseErrors::NONE)
+        self.next_under(Rules::NONE, ParseErrors::NONE)
     }
 
-    /// The same, where some of the pods and budgets do not parse.
-    pub(crate) fn next_beside(&self, errors: &ParseErrors) -> Progress {
-        Drainer { drain: self, errors }.next()
+    /// The same under a policy's rules, and where some of the pods and budgets do not parse.
+    pub(crate) fn next_under(&self, rules: &Rules, errors: &ParseErrors) -> Progress {
+        Drainer { drain: self, errors, rules }.next()
     }
 }
 
@@ -77,10 +78,17 @@ impl Drainer<'_> {
         let is_unasked = |pod: &Pod| !pod.is_deleting() && !self.attempts.is_answered(pod, Verb::Delete);
         let mut pods: Vec<_> = self.leaving().filter(|pod| is_patient || is_unasked(pod)).collect();
         pods.sort_by_key(|pod| (Reverse(pod.priority), pod.namespace_name(), pod.name()));
-        let (critical, ordinary): (Vec<_>, Vec<_>) = pods.iter().copied().partition(|pod| pod.is_system_critical());
+        let (later, due) = self.split_by_order(&pods, &round);
+        let (critical, ordinary): (Vec<_>, Vec<_>) = due.into_iter().partition(|pod| pod.is_system_critical());
         ordinary.into_iter().for_each(|pod| self.consider(pod, true, &mut round));
         let has_turn = !round.is_moving || self.overridden.is_some();
         critical.into_iter().for_each(|pod| self.consider(pod, has_turn, &mut round));
+
+        later.iter().for_each(|pod| self.find_volumes(pod, &mut round));
+        // As long as the earlier pods are not worth a word, nor are those that wait for them.
+        if !round.held.is_empty() {
+            round.held.extend(later.into_iter().map(|pod| (Cause::LaterOrder(self.order(pod)), Name::of(&**pod))));
+        }
 
         if !round.requests.is_empty() {
             Progress::Send(round.requests)
@@ -89,6 +97,23 @@ impl Drainer<'_> {
         } else {
             Progress::Wait(Blocker::group(round.held), Requeue::earliest(round.deadlines, self.now))
         }
+    }
+
+    /// The pods that wait for others of a lower order, and the rest. An ordinary pod never waits for a critical one.
+    fn split_by_order<'p>(&self, pods: &[&'p Arc<Pod>], round: &Round) -> (Vec<&'p Arc<Pod>>, Vec<&'p Arc<Pod>>) {
+        let lowest = |with_critical: bool| {
+            let running = pods.iter().filter(|pod| !pod.is_finished && !pod.is_released());
+            running.filter(|pod| with_critical || !pod.is_system_critical()).map(|pod| self.order(pod)).min()
+        };
+        let lowest = [lowest(false), lowest(true)];
+        // A pod has not gone while its volume is attached, and a later one may be what serves that.
+        let is_detaching = round.held.iter().any(|(cause, _)| matches!(cause, Cause::VolumeAttached { .. }));
+        pods.iter().copied().partition(|pod| {
+            let (behavior, order) = self.rules.of(pod, &self.attempts.namespaces);
+            let is_waiting = behavior == Behavior::Evict && !pod.is_deleting() && !pod.is_finished;
+            let is_later = lowest[usize::from(pod.is_system_critical())].is_some_and(|lowest| lowest < order);
+            self.overridden.is_none() && is_waiting && (is_later || is_detaching && order > 0)
+        })
     }
 
     /// When the pods' time to stop began, if budgets are overridden.
@@ -130,6 +155,11 @@ impl Drainer<'_> {
     }
 
     fn consider(&self, pod: &Arc<Pod>, has_turn: bool, round: &mut Round) {
+        if self.behavior(pod) == Behavior::WaitCompleted && !pod.is_deleting() && self.overridden.is_none() {
+            round.is_moving = true;
+            self.find_volumes(pod, round);
+            return round.held.push((Cause::NotCompleted, Name::of(&**pod)));
+        }
         let Some(verb) = self.verb(pod) else { return self.await_stop(pod, round) };
         // It may be a mirror pod, or have volumes. Only a VM that goes in any case is a reason to touch it.
         if let Some(problem) = self.errors.of(&**pod).filter(|_| self.overridden.is_none()) {
@@ -165,6 +195,14 @@ impl Drainer<'_> {
                 round.held.push((cause, Name::of(&**pod)));
             }
             None => round.is_moving = true,
+        }
+    }
+
+    /// Follows the claims of a pod that is not to go yet. No pod with a volume goes before all of them are known.
+    fn find_volumes(&self, pod: &Arc<Pod>, round: &mut Round) {
+        if self.has_unknown_volumes(pod) && !self.attempts.is_answered(pod, Verb::FindVolumes) {
+            let request = Request::new(Verb::FindVolumes, pod, &[]);
+            round.requests.extend(self.attempts.due_at(&request, &[]).map(|_| request));
         }
     }
 

@@ -5,7 +5,11 @@ use std::{ops::Deref, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use mcm_api::Metadata;
 
-use super::{attempts::Verb, input::Drain};
+use super::{
+    attempts::Verb,
+    input::Drain,
+    rules::{Behavior, Rules},
+};
 use crate::{
     kit::ParseErrors,
     model::health::bad_conditions,
@@ -18,10 +22,11 @@ pub(super) const QUIET: Duration = Duration::from_secs(5);
 /// How long after a pod's grace period its kubelet has to confirm that it stopped.
 const KUBELET_SLACK: Duration = Duration::from_secs(10);
 
-/// A drain that knows which of its objects do not parse.
+/// A drain that knows its rules, and which of its objects do not parse.
 pub(super) struct Drainer<'a> {
     pub drain: &'a Drain<'a>,
     pub errors: &'a ParseErrors,
+    pub rules: &'a Rules,
 }
 
 impl<'a> Deref for Drainer<'a> {
@@ -35,7 +40,15 @@ impl<'a> Deref for Drainer<'a> {
 impl Drainer<'_> {
     /// The pods that must leave before the drain can end.
     pub fn leaving(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.workload.pods.iter().filter(|pod| !pod.stays() && !self.is_given_up(pod))
+        self.workload.pods.iter().filter(|pod| self.behavior(pod) != Behavior::Skip && !self.is_given_up(pod))
+    }
+
+    pub fn behavior(&self, pod: &Pod) -> Behavior {
+        self.rules.of(pod, &self.attempts.namespaces).0
+    }
+
+    pub fn order(&self, pod: &Pod) -> i32 {
+        self.rules.of(pod, &self.attempts.namespaces).1
     }
 
     /// Whether it cannot help to wait for the pod.
@@ -44,7 +57,7 @@ impl Drainer<'_> {
             return match pod.is_deleting() {
                 // One that has only just stopped is still with its kubelet, which has yet to unmount its volumes.
                 true => pod.is_released() || self.now >= Self::stuck_at(pod),
-                false => self.attempts.is_answered(pod, Verb::Evict),
+                false => self.attempts.is_answered(pod, Verb::Evict) || self.behavior(pod) == Behavior::WaitCompleted,
             };
         }
         if pod.is_deleting() {

@@ -11,6 +11,7 @@ use super::{
     input::Progress,
     pods::Drainer,
     record::{Departure, Record, Volume},
+    rules::Behavior,
     terms::Override,
 };
 use crate::{
@@ -45,7 +46,8 @@ impl Drainer<'_> {
     }
 
     fn begin(&self, pod: &Pod) -> Option<Departure> {
-        let stays = |volume: &Volume| self.users(pod.namespace_name(), volume).any(Pod::stays);
+        let stays =
+            |volume: &Volume| self.users(pod.namespace_name(), volume).any(|it| self.behavior(it) == Behavior::Skip);
         let attached = self.attempts.volumes(pod)?.iter().filter(|volume| self.is_attached(volume) && !stays(volume));
         let will_move =
             |volume: &Volume| self.attachment(volume).is_some() && !pod.is_finished && !pod.is_ephemeral(&volume.claim);

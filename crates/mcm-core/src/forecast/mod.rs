@@ -17,14 +17,14 @@ use jiff::Timestamp;
 use mcm_api::Metadata;
 
 use crate::{
-    drain::{Cause, diagnose, with_lost_evictions},
+    drain::{Behavior, Cause, diagnose, with_lost_evictions},
     time::after,
     view::{Name, Pod},
 };
 
 pub use finding::{Change, Finding, Limit, Obstacle, Risk, Verdict};
 pub use scalable::Scalable;
-pub use snapshot::{Exemption, Snapshot, Subject};
+pub use snapshot::{Exemption, Policies, Snapshot, Subject};
 
 /// A pod that is still there this long after its grace period is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(10);
@@ -60,13 +60,21 @@ impl Forecast {
 
 /// Forecasts the drains.
 pub fn forecast(snapshot: &Snapshot) -> Forecast {
+    forecast_under(snapshot, &Policies::default())
+}
+
+/// The same for nodes that may be under a policy.
+pub fn forecast_under(snapshot: &Snapshot, policies: &Policies) -> Forecast {
     let subjects: BTreeMap<&str, &Subject> = snapshot.subjects.iter().map(|it| (it.node.as_str(), it)).collect();
-    let mut leaving: Vec<_> =
-        snapshot.pods.iter().filter(|pod| !pod.stays() && subjects.contains_key(&*pod.node)).collect();
+    let mut leaving: Vec<_> = snapshot
+        .pods
+        .iter()
+        .filter(|pod| policies.behavior(pod) != Behavior::Skip && subjects.contains_key(&*pod.node))
+        .collect();
     leaving.sort_by_key(|pod| (pod.namespace_name(), pod.name()));
     let is_awaited = |pod: &&Arc<Pod>| subjects.get(&*pod.node).is_some_and(|it| it.exemption.is_none());
 
-    let mut findings = hold_ups(snapshot, leaving.iter().copied().filter(is_awaited));
+    let mut findings = hold_ups(snapshot, policies, leaving.iter().copied().filter(is_awaited));
     findings.extend(hooks(subjects.values().copied()));
     findings.sort_by(|one, other| (other.verdict(), &one.obstacle).cmp(&(one.verdict(), &other.obstacle)));
 
@@ -85,7 +93,11 @@ pub fn forecast(snapshot: &Snapshot) -> Forecast {
     Forecast { nodes, findings, risks }
 }
 
-fn hold_ups<'a>(snapshot: &Snapshot<'a>, leaving: impl Iterator<Item = &'a Arc<Pod>>) -> Vec<Finding> {
+fn hold_ups<'a>(
+    snapshot: &Snapshot<'a>,
+    policies: &Policies,
+    leaving: impl Iterator<Item = &'a Arc<Pod>>,
+) -> Vec<Finding> {
     let coverages = Coverages::of(snapshot);
     let mut held = BTreeMap::<Cause, Vec<Arc<Pod>>>::new();
     let mut under_one_budget = BTreeMap::<Name, Vec<Arc<Pod>>>::new();
@@ -93,6 +105,7 @@ fn hold_ups<'a>(snapshot: &Snapshot<'a>, leaving: impl Iterator<Item = &'a Arc<P
         let cause = match coverages.selecting(pod)[..] {
             _ if pod.is_finished => None,
             _ if pod.is_deleting() => stuck(pod, snapshot.now),
+            _ if policies.behavior(pod) == Behavior::WaitCompleted => Some(Cause::NotCompleted),
             _ if pod.is_inactive => None,
             [] => None,
             [only] => {
@@ -108,19 +121,25 @@ fn hold_ups<'a>(snapshot: &Snapshot<'a>, leaving: impl Iterator<Item = &'a Arc<P
 
     let by_pod = held.into_iter().map(|(cause, pods)| {
         let overlapping: Vec<_> = cause.budgets().iter().filter_map(|name| coverages.get(name)).collect();
-        Finding { fix: keep_one(&overlapping, &pods, snapshot.now), ..Finding::new(Obstacle::Held(cause), pods) }
+        Finding {
+            fix: keep_one(&overlapping, &pods, policies, snapshot.now),
+            ..Finding::new(Obstacle::Held(cause), pods)
+        }
     });
-    let by_budget =
-        under_one_budget.iter().filter_map(|(name, pods)| Some(follow(coverages.get(name)?, pods, snapshot.now)));
+    let by_budget = under_one_budget
+        .iter()
+        .filter_map(|(name, pods)| Some(follow(coverages.get(name)?, pods, policies, snapshot.now)));
     by_pod.chain(by_budget.flatten()).collect()
 }
 
 /// What one budget does to the leaving pods that it alone selects.
-fn follow(coverage: &Coverage, leaving: &[Arc<Pod>], now: Timestamp) -> Vec<Finding> {
+fn follow(coverage: &Coverage, leaving: &[Arc<Pod>], policies: &Policies, now: Timestamp) -> Vec<Finding> {
     let mut held = BTreeMap::<Cause, Vec<Arc<Pod>>>::new();
     for (cause, pod) in leaving.iter().filter_map(|pod| Some((coverage.diagnose(pod)?, pod))) {
         let (cause, _) = with_lost_evictions(cause, std::slice::from_ref(&coverage.budget), now);
-        held.entry(cause).or_default().push(Arc::clone(pod));
+        for cause in policies.with_surge(cause, pod, &coverage.budget) {
+            held.entry(cause).or_default().push(Arc::clone(pod));
+        }
     }
     let ready: Vec<_> = leaving.iter().filter(|pod| pod.is_ready).cloned().collect();
     let (budget, at_a_time) = (coverage.name(), coverage.budget.allowed);
@@ -140,6 +159,7 @@ fn follow(coverage: &Coverage, leaving: &[Arc<Pod>], now: Timestamp) -> Vec<Find
                 finding.fix = vec![coverage.loosen(leaving)];
                 finding.alternative = coverage.scale_up(leaving);
             }
+            Obstacle::Held(Cause::NoSurge(_)) => {}
             Obstacle::Held(Cause::UnreadyPod(_)) => finding.fix = vec![coverage.release_unready()],
             Obstacle::Held(Cause::BudgetUsedUp { .. }) => finding.awaited = coverage.unready(),
             obstacle if obstacle.verdict() == Verdict::Stalls => finding.fix = vec![coverage.loosen(leaving)],
@@ -151,10 +171,10 @@ fn follow(coverage: &Coverage, leaving: &[Arc<Pod>], now: Timestamp) -> Vec<Find
 }
 
 /// Of overlapping budgets the widest stays, so that the fewest pods lose their protection.
-fn keep_one(overlapping: &[&Coverage], pods: &[Arc<Pod>], now: Timestamp) -> Vec<Change> {
+fn keep_one(overlapping: &[&Coverage], pods: &[Arc<Pod>], policies: &Policies, now: Timestamp) -> Vec<Change> {
     let Some(kept) = overlapping.iter().rev().max_by_key(|coverage| coverage.population) else { return Vec::new() };
     let others = overlapping.iter().map(|coverage| coverage.name()).filter(|name| *name != kept.name());
-    let own = follow(kept, pods, now).into_iter().find(|finding| finding.verdict() == Verdict::Stalls);
+    let own = follow(kept, pods, policies, now).into_iter().find(|finding| finding.verdict() == Verdict::Stalls);
     others.map(Change::DeleteBudget).chain(own.into_iter().flat_map(|finding| finding.fix)).collect()
 }
 

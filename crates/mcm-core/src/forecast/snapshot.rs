@@ -1,6 +1,6 @@
 //! What a forecast is made from.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use mcm_api::{
@@ -13,9 +13,9 @@ use mcm_api::{
 
 use super::scalable::Scalable;
 use crate::{
-    drain,
+    drain::{self, Behavior, Cause, Namespaces, Rules, surge},
     text::is_true,
-    view::{Node, Pdb, Pod},
+    view::{Name, Node, Pdb, Pod},
 };
 
 /// A node that would be drained.
@@ -72,4 +72,42 @@ pub struct Snapshot<'a> {
     pub scalables: &'a [Scalable],
     /// The time.
     pub now: Timestamp,
+}
+
+/// What policies say of the drains, and what was read for that.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Policies {
+    /// By node.
+    pub rules: BTreeMap<String, Rules>,
+    /// Those that the rules [ask about](Rules::unread).
+    pub namespaces: Namespaces,
+    /// By pod, for those that [may get a replica](Self::may_surge).
+    pub facts: BTreeMap<Name, surge::Facts>,
+}
+
+impl Policies {
+    fn rules_for(&self, pod: &Pod) -> &Rules {
+        self.rules.get(&pod.node).unwrap_or(Rules::NONE)
+    }
+
+    pub(super) fn behavior(&self, pod: &Pod) -> Behavior {
+        self.rules_for(pod).of(pod, &self.namespaces).0
+    }
+
+    /// Whether it depends on the pod's Deployment if the drain adds a replica for it.
+    pub fn may_surge(&self, pod: &Pod, budgets: &[Arc<Pdb>]) -> bool {
+        let is_held = drain::diagnose(pod, budgets, None).is_some();
+        self.rules_for(pod).surges && is_held && surge::obstacle(pod, budgets).is_none()
+    }
+
+    /// What holds the pod, once a surge is taken into account.
+    pub(super) fn with_surge(&self, cause: Cause, pod: &Pod, budget: &Arc<Pdb>) -> Vec<Cause> {
+        let Cause::NoEvictionsAllowed(name) = &cause else { return vec![cause] };
+        if !self.rules_for(pod).surges {
+            return vec![cause];
+        }
+        let of_workload = || self.facts.get(&Name::of(pod)).cloned().unwrap_or_default().obstacle(pod);
+        surge::causes(name, surge::obstacle(pod, std::slice::from_ref(budget)).map(Into::into).or_else(of_workload))
+    }
 }

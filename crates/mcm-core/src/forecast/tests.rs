@@ -261,3 +261,27 @@ proptest! {
         prop_assert_eq!(world.drain(4), before);
     }
 }
+
+#[test]
+fn rules_and_surge_give_the_answer_that_the_drain_would() {
+    let world = World::of("m", 1).under("b", json!({ "minAvailable": 1 }));
+    let subjects = [Subject { node: "n0".into(), ..Subject::default() }];
+    let snapshot =
+        Snapshot { subjects: &subjects, pods: &world.pods, budgets: &world.budgets, scalables: &[], now: at(0) };
+    let surge = json!({ "surge": true });
+    for (drain, strategy, verdict, want) in [
+        (json!({}), "", Verdict::Stalls, "BudgetAllowsNoEvictions"),
+        (json!({ "rules": [{ "behavior": "Skip" }] }), "", Verdict::Clear, ""),
+        (json!({ "rules": [{ "behavior": "WaitCompleted" }] }), "", Verdict::Delayed, "PodNotCompleted"),
+        (surge.clone(), "RollingUpdate", Verdict::Delayed, "Surging"),
+        (surge, "Recreate", Verdict::Stalls, "BudgetAllowsNoEvictions SurgeNotPossible"),
+    ] {
+        let (mut policies, mut facts) = (Policies::default(), crate::drain::surge::Facts::default());
+        facts.deployment = Some(parse(json!({ "spec": { "replicas": 1, "strategy": { "type": strategy } } })));
+        policies.rules.insert("n0".into(), crate::fixtures::drain_rules(drain));
+        policies.facts.insert(Name::of(&*world.pods[0]), facts);
+        let forecast = forecast_under(&snapshot, &policies);
+        let reasons: Vec<_> = forecast.findings.iter().map(|finding| finding.obstacle.reason()).collect();
+        assert_eq!((forecast.verdict(), &*reasons.join(" ")), (verdict, want));
+    }
+}

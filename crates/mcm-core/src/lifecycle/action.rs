@@ -89,6 +89,10 @@ pub enum Action {
     SetNodeCondition(Box<NodeCondition>),
     /// Start these requests of a drain.
     Drain(Vec<Request>),
+    /// Read the labels of these namespaces.
+    ReadNamespaces(Vec<String>),
+    /// Start to ask for one more replica for the Deployment of each of these pods. The time is the drain's deadline.
+    Surge(Vec<Arc<Pod>>, jiff::Timestamp),
     /// Force-delete these pods and VolumeAttachments. Their VM is gone.
     Free(Vec<Arc<Pod>>, Vec<Arc<Attachment>>),
     /// Delete the Node. Its VM is gone.
@@ -99,9 +103,10 @@ impl Action {
     /// The kind of work, by which failures are counted. What only starts background work has none.
     pub fn retry_key(&self) -> Option<RetryKey> {
         Some(match self {
-            Self::Watch | Self::Drain(_) | Self::Schedule(_) | Self::Call(_) => return None,
+            Self::Watch | Self::Drain(_) | Self::Surge(..) | Self::Schedule(_) | Self::Call(_) => return None,
             Self::LiveRead(_) => RetryKey::Read,
             Self::ReadLease => RetryKey::Lease,
+            Self::ReadNamespaces(_) => RetryKey::Namespaces,
             Self::ExtendToken { .. } => RetryKey::TokenExpiry,
             Self::Update(_) | Self::Open | Self::DeleteMachine => RetryKey::Machine,
             Self::Report(..) => RetryKey::Status,

@@ -15,14 +15,14 @@ use super::{
     local_state::{Call, RetryKey, VmStatus},
     reason::Reason,
     snapshot::Snapshot,
-    steps::{join, link, node, repair, token},
+    steps::{fallback, join, link, node, repair, token},
     turn,
 };
 use crate::{
-    class::Usability,
+    class::{ClassProblem, Usability},
     kit::{ErrorKind, Requeue},
     model::{
-        creation::{attempt, has_tried, held},
+        creation::{attempt, has_tried, held, is_out_of_capacity},
         deadlines::Timeout,
         ownership::Vm,
         validate,
@@ -133,7 +133,7 @@ fn advance(snapshot: &Snapshot) -> Next {
         // The VM that was deleted for its stale Node is not replaced by another of the same name.
         (None, _) if state.has_sent_delete() => Next::Become(Phase::Failed, Reason::StaleNode),
         (None, Err(invalid)) => Next::Wait(Reason::Invalid(invalid), Requeue::NEVER),
-        (None, Ok(())) => create(snapshot),
+        (None, Ok(())) => fallback::next(snapshot).unwrap_or_else(|| create(snapshot)),
     }
 }
 
@@ -152,6 +152,10 @@ fn create(snapshot: &Snapshot) -> Next {
         };
     }
     if let (Usability::NoCreate(problem), None) = (snapshot.class, state.create_lost_at) {
+        // The autoscaler's error code stays while a Machine goes round classes that were all exhausted.
+        if *problem == ClassProblem::Unprotected && is_out_of_capacity(machine) {
+            return Next::Stay(Requeue::NEVER);
+        }
         return Next::Wait(Reason::Class(problem.clone()), Requeue::NEVER);
     }
     let Some((_, looked_at)) = state.vm else { return snapshot.call(Call::LookUp, &[]) };

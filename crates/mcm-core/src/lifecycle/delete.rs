@@ -30,7 +30,7 @@ use super::{
 use crate::{
     drain::{self, Blocker, Cause, Hooks, Override, Record},
     kit::{DeletionStep, ErrorKind, Requeue},
-    model::creation::attempt,
+    model::{creation::attempt, interruption::notice},
     time::{after, to_seconds},
     view::Node,
 };
@@ -201,7 +201,7 @@ fn drain(snapshot: &Snapshot) -> Option<Next> {
     };
     let turns = [Some(deadline(snapshot)), Some(last_chance), snapshot.node().and_then(drain::dead_at)];
     let requeue = Requeue::earliest(turns.into_iter().flatten(), snapshot.now).or(next_heartbeat);
-    let next = match evacuate::step(snapshot, node_name, overridden) {
+    let next = match evacuate::step(snapshot, node_name, deadline(snapshot), overridden) {
         Evacuation::Done { .. } => return None,
         Evacuation::Unwatchable(_) if snapshot.now >= last_chance => return None,
         Evacuation::Unwatchable(error) if overridden == Some(Override::Force) && error.kind == ErrorKind::Refused => {
@@ -217,6 +217,7 @@ fn drain(snapshot: &Snapshot) -> Option<Next> {
 /// Reports the blockers. If there is a hint that the VM is gone and the wait in vain, it asks the provider.
 fn await_drain(snapshot: &Snapshot, blockers: Vec<Blocker>) -> Next {
     let is_suspect = !snapshot.node().is_some_and(Node::is_ready)
+        || notice(snapshot.machine).is_some()
         || DeletionStep::is_past_drain(&snapshot.machine.status.last_operation.description)
         || blockers.iter().any(|blocker| blocker.cause == Cause::StuckTerminating);
     let wait = Next::Wait(draining(snapshot, blockers), Requeue::NEVER);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use mcm_api::{
-    BlockerStatus, Machine, Metadata, Phase,
+    BlockerStatus, ErrorCode, Machine, Metadata, Phase,
     keys::{
         annotation::{CREATE_ATTEMPT, VM_CREATED_FOR},
         finalizer,
@@ -60,6 +60,8 @@ pub enum RetryKey {
     Lease,
     /// Extending the bootstrap token.
     TokenExpiry,
+    /// Reading the labels of namespaces, for drain rules.
+    Namespaces,
 }
 
 /// What a provider call found out.
@@ -141,6 +143,8 @@ pub struct LocalState {
     pub(super) token_is_gone: bool,
     /// Until when the bootstrap token is known to need no extension.
     pub(super) token_lasts_until: Option<Timestamp>,
+    /// The class that its answers and failures are from, until it has a VM.
+    class: Option<Box<str>>,
     /// The phase that was last written.
     phase: Phase,
     pub(super) retries: Retries<RetryKey>,
@@ -175,6 +179,30 @@ impl LocalState {
             token_is_gone: matches!(machine.phase(), Phase::Running | Phase::Unknown),
             ..Self::default()
         }
+    }
+
+    /// Forgets what another class has answered. A create that got no answer is still waited for.
+    pub fn follow_class(&mut self, machine: &Machine) {
+        let class = Some(machine.spec.class.name.as_str()).filter(|_| machine.provider_id().is_none());
+        if self.class.as_deref() == class {
+            return;
+        }
+        if self.class.is_some() && class.is_some() && self.vm().is_none() {
+            (self.vm, self.not_found) = (None, None);
+            self.needs_initializing &= self.create_lost_at.is_some() || self.is_calling();
+            self.retries.retain(|key, _| !matches!(key, RetryKey::Provider(_)));
+        }
+        self.class = class.map(Into::into);
+    }
+
+    /// Ends the wait of a create that was refused for capacity, because some has been freed. Tells whether there was one.
+    pub fn retry_exhausted(&mut self, now: Timestamp) -> bool {
+        let failure = self.retries.pending(&RetryKey::Provider(Call::Create), now);
+        let waits = failure.is_some_and(|it| it.error.kind == ErrorKind::Provider(ErrorCode::ResourceExhausted));
+        if waits {
+            self.retry_now(now);
+        }
+        waits
     }
 
     /// The VM, if it was last seen to exist.

@@ -25,7 +25,7 @@ use action::Next;
 use mcm_api::{Metadata, Phase, keys::finalizer};
 use reason::Reason;
 use status::Change;
-use steps::{join, link, node, outage_marks};
+use steps::{fallback, interruption, join, link, node, outage_marks};
 
 use crate::{
     drain::Record,
@@ -33,6 +33,7 @@ use crate::{
     model::{
         creation::{self, is_joining, is_restored},
         deadlines::Timeout,
+        interruption::notice,
         preserve,
     },
     time::after,
@@ -84,6 +85,9 @@ fn next_in_phase(snapshot: &Snapshot) -> Next {
     if let Some(owner) = &snapshot.links.vm_owner {
         return link::leave_vm_to(snapshot, owner);
     }
+    if let Some(next) = interruption::next(snapshot).filter(|next| snapshot.is_due(next)) {
+        return next;
+    }
     let sees_node = snapshot.connectivity.lost_at().is_none() && snapshot.await_readable_node().is_none();
     // A write that fails here is mentioned in the log, and does not hold up the rest.
     if let Some(next) = sees_node.then(|| preservation::next(snapshot)).flatten().filter(|next| snapshot.is_due(next)) {
@@ -128,6 +132,7 @@ fn events_of(snapshot: &Snapshot, action: &Action) -> Vec<Event> {
     let Action::Update(new) = action else { return Vec::new() };
     let mut events = Record::of(snapshot.machine).timeouts(&Record::of(new), snapshot.settings, snapshot.now);
     events.extend(overrides::warnings(snapshot, new));
+    events.extend(fallback::event(snapshot, new).into_iter().chain(interruption::event(snapshot, new)));
     events
 }
 
@@ -159,5 +164,6 @@ pub fn needs_watch(snapshot: &Snapshot) -> bool {
 
 /// Whether the drain is an orderly one that is taking its course. Only such drains wait for one another to start.
 pub fn is_paced(snapshot: &Snapshot) -> bool {
-    snapshot.machine.is_deleting() && delete::is_orderly(snapshot) && snapshot.state.blockers().is_empty()
+    let has_time = snapshot.machine.is_deleting() && notice(snapshot.machine).is_none();
+    has_time && delete::is_orderly(snapshot) && snapshot.state.blockers().is_empty()
 }

@@ -13,11 +13,12 @@ use super::{
 };
 use crate::{
     class::{ClassProblem, Usability},
-    drain::Workload,
+    drain::{Rules, Workload},
     kit::{Backoff, Connectivity, OperationError, ParseErrors, Requeue},
     model::{
         deadlines,
         health::{self, UnhealthyReason},
+        interruption::{Notices, notice},
         ownership::{Links, NodeLink},
         pool_health::PoolHealth,
         update,
@@ -53,6 +54,14 @@ pub struct Snapshot<'a> {
     pub class: &'a Usability,
     /// The class's `virtualCapacity`, if the class can be read.
     pub virtual_capacity: Option<&'a BTreeMap<String, Quantity>>,
+    /// The class to take in its place, if it has no capacity.
+    pub fallback: Option<&'a str>,
+    /// What is wrong with the list of such classes.
+    pub fallback_problem: Option<&'a str>,
+    /// The interruption notices that flags name.
+    pub notices: &'a Notices,
+    /// What its policies say of drains.
+    pub rules: &'a Rules,
     /// Its Node, and whether its VM is its own.
     pub links: &'a Links,
     /// Its pool. The caller need count it only if [`needs_pool`](super::needs_pool) says so.
@@ -96,6 +105,10 @@ impl<'a> Snapshot<'a> {
             machine,
             class,
             virtual_capacity: None,
+            fallback: None,
+            fallback_problem: None,
+            notices: Notices::NONE,
+            rules: Rules::NONE,
             links,
             pool: None,
             errors: ParseErrors::NONE,
@@ -245,14 +258,21 @@ impl<'a> Snapshot<'a> {
         }
     }
 
-    /// A look-up that the present wait does not depend on: due at `first`, and then every minute.
+    /// The time between two look-ups on the side. An interrupted VM ends within minutes, or has if its Node is silent.
+    fn look_up_pause(&self) -> Duration {
+        let is_recent = self.machine.deleted_at().is_some_and(|at| self.now < after(at, Duration::from_mins(5)));
+        let is_ending = notice(self.machine).is_some() && (is_recent || !self.node().is_some_and(Node::is_ready));
+        Duration::from_secs(if is_ending { 5 } else { 60 })
+    }
+
+    /// A look-up that the present wait does not depend on: due at `first`, and then again and again.
     fn side_look_up(&self, first: Timestamp) -> Result<Action, Requeue> {
         if self.state.is_calling() || matches!(self.turn, Turn::Waiting(_)) || self.class_problem().is_some() {
             return Err(Requeue::NEVER);
         }
         let due = match &self.state.vm {
             Some((VmStatus::Unknowable, _)) => return Err(Requeue::NEVER),
-            Some((_, at)) if *at >= first => after(*at, Duration::from_mins(1)),
+            Some((_, at)) if *at >= first => after(*at, self.look_up_pause()),
             _ => first,
         };
         let due = self.backoff(RetryKey::Provider(Call::LookUp)).map_or(due, |backoff| due.max(backoff.retry_at));

@@ -9,14 +9,15 @@ use mcm_api::{
 
 use super::{
     action::Action,
-    local_state::{LocalState, RetryKey},
+    local_state::{Call, LocalState, RetryKey},
     overrides::vm_of,
     reason::{BUDGETS_OVERRIDDEN, Reason},
-    snapshot::Snapshot,
+    snapshot::{Snapshot, Watch},
     steps::node_sync,
     wording::{describe, headline, sentences},
 };
 use crate::{
+    drain::{Blocker, surge},
     kit::{Decision, Event, Phrase},
     model::{managed_keys, preserve, problem::Problem, validate},
     text::{clipped, some_of},
@@ -143,7 +144,14 @@ fn explain(snapshot: &Snapshot, status: &mut MachineStatus, reason: &Reason, asi
         Reason::Kept(_) => known().find(|blocker| Problem::of_blocker(blocker).is_some()).cloned(),
         _ => reason.problem().map(|problem| problem.blocker(&sentences(snapshot, reason))),
     };
-    let blockers = reason.blockers().iter().map(|blocker| blocker.status()).chain(problem);
+    let with_offer = |blocker: &Blocker| {
+        let mut status = blocker.status();
+        if let (Watch::On(workload), false) = (snapshot.watch, snapshot.rules.surges) {
+            status.remedy.extend(surge::offer(blocker, workload));
+        }
+        status
+    };
+    let blockers = reason.blockers().iter().map(with_offer).chain(problem);
     status.blockers = blockers.take(MOST_BLOCKERS).map(dated).collect();
 }
 
@@ -199,6 +207,7 @@ fn aside(snapshot: &Snapshot, reason: Option<&Reason>) -> String {
             format!("spec.nodeTemplate cannot set {}, which the cluster manages by itself", some_of(managed, 3))
         }),
         failed_sync(),
+        snapshot.fallback_problem.filter(|_| snapshot.state.has_failed(Call::Create)).map(Into::into),
         failed_extension
             .filter(|_| matches!(reason, Some(Reason::Joining(_))))
             .map(|failure| format!("cannot {}: {}", RetryKey::TokenExpiry.task(), failure.error.message)),

@@ -291,6 +291,7 @@ impl RetryKey {
             RetryKey::Token => "remove the bootstrap token",
             RetryKey::TokenExpiry => "extend the bootstrap token",
             RetryKey::Lease => "read the Node's Lease",
+            RetryKey::Namespaces => "read the namespaces that the drain rules select by",
             RetryKey::CleanUp => "remove the node's pods and VolumeAttachments",
         }
     }

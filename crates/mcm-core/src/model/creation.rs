@@ -1,7 +1,7 @@
 //! How far a Machine has come towards its first run.
 
 use mcm_api::{
-    Machine, Metadata, Phase,
+    ErrorCode, Machine, Metadata, Phase,
     keys::{
         annotation::{CREATE_ATTEMPT, VM_CREATED_FOR},
         finalizer,
@@ -42,4 +42,9 @@ pub(crate) fn is_joining(machine: &Machine) -> bool {
 /// Whether the Machine has yet to run, and came with its VM, as from a backup. That VM may have long served.
 pub(crate) fn is_restored(machine: &Machine) -> bool {
     is_joining(machine) && machine.provider_id().is_some() && machine.annotation(VM_CREATED_FOR) != Some(machine.id())
+}
+
+/// Whether the Machine has no VM because the cloud has no capacity or quota for one.
+pub(crate) fn is_out_of_capacity(machine: &Machine) -> bool {
+    machine.provider_id().is_none() && machine.status.last_operation.error_code == ErrorCode::ResourceExhausted.as_str()
 }

@@ -13,11 +13,13 @@ use crate::settings::Settings;
 /// On a Machine or a set.
 pub(crate) const LABELS: [&str; 4] = [label::NODE, label::UPDATE_RESULT, label::FREEZE, label::SCALE_UP_DISABLED];
 
-const MACHINE_ANNOTATIONS: [&str; 14] = [
+const MACHINE_ANNOTATIONS: [&str; 16] = [
     annotation::BOOTSTRAP_TOKEN_ID,
     annotation::CLASS_HASH,
     annotation::CREATE_ATTEMPT,
     annotation::DRAIN_RECORD,
+    annotation::FALLBACK_FOR,
+    annotation::INTERRUPTED,
     annotation::LAST_NODE_PRESERVE,
     annotation::MARKED_FOR_DELETION,
     annotation::NODE_NAME,

@@ -6,6 +6,7 @@ pub(crate) mod conditions;
 pub(crate) mod creation;
 pub mod deadlines;
 pub(crate) mod health;
+pub mod interruption;
 pub(crate) mod managed_keys;
 pub mod membership;
 pub mod outage;

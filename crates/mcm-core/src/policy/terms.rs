@@ -10,6 +10,7 @@ use super::{
     validate::{CanaryTerms, Policy, Rules},
 };
 use crate::{
+    drain,
     model::validate::Invalid,
     text::hash,
     time::{after, to_seconds},
@@ -93,6 +94,13 @@ impl Terms {
     /// How many Machines a pool of this size repairs at a time, and the policy that says so.
     pub fn max_repairs(&self, replicas: usize) -> Option<(usize, &str)> {
         self.rules().find_map(|rules| Some((rules.max_repairs.as_ref()?.of(replicas.max(1)), &*rules.schedule.policy)))
+    }
+
+    /// How the pool's Nodes are drained.
+    pub fn drain_rules(&self) -> drain::Rules {
+        let rules = self.0.iter().map(|policy| &policy.drain_rules).find(|rules| !rules.is_empty());
+        let surges = self.0.iter().find_map(|policy| policy.surges).unwrap_or(false);
+        drain::Rules { rules: rules.cloned().unwrap_or_default(), surges }
     }
 
     pub(crate) fn protection_timeout(&self) -> Option<Duration> {

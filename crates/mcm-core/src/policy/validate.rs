@@ -13,6 +13,7 @@ use mcm_api::{MachinePolicy, MachinePolicySpec, Metadata};
 
 use super::schedule::{Freeze, Schedule, Window};
 use crate::{
+    drain::Rule,
     kit::{
         Observed,
         amount::{Round, resolve},
@@ -35,6 +36,9 @@ pub struct Policy {
     /// One that cannot be understood selects everything.
     selector: Selector,
     pub(super) rules: Result<Rules, Invalid>,
+    /// A flaw elsewhere holds no drain, so these apply in spite of it.
+    pub(super) drain_rules: Vec<Rule>,
+    pub(super) surges: Option<bool>,
 }
 
 #[derive(Clone, Debug)]
@@ -80,8 +84,16 @@ impl Policy {
             Some(error) => Err(Invalid::new("spec", format!("cannot be read: {error}"))),
             None => selector(spec),
         };
-        let rules = selector.as_ref().map_err(Clone::clone).and_then(|_| rules(&name, spec));
-        Self { name, selector: selector.unwrap_or_default(), rules }
+        let drain_rules = selector.clone().and_then(|_| each("drain.rules", &spec.drain.rules, Rule::new));
+        let rules = drain_rules.as_ref().map_err(Clone::clone).and_then(|_| rules(&name, spec));
+        let surges = spec.drain.surge.filter(|_| selector.is_ok());
+        Self {
+            name,
+            selector: selector.unwrap_or_default(),
+            rules,
+            drain_rules: drain_rules.unwrap_or_default(),
+            surges,
+        }
     }
 
     /// Its name.
@@ -183,6 +195,7 @@ mod tests {
             (json!({ "maxAge": "0s" }), "spec.maxAge"),
             (json!({ "maxDisrupted": "10" }), "spec.maxDisrupted"),
             (json!({ "maxDisrupted": "101%" }), "spec.maxDisrupted"),
+            (json!({ "drain": { "rules": [{}, { "behavior": "Drain" }] } }), "spec.drain.rules[1].behavior"),
             (json!({ "maxRepairs": -1 }), "spec.maxRepairs"),
             (json!({ "doNotDisruptTimeout": "-1h" }), "spec.doNotDisruptTimeout"),
             (json!({ "canary": { "machines": 0 } }), "spec.canary.machines"),

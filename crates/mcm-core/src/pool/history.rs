@@ -14,7 +14,7 @@ use mcm_api::{
 
 use crate::{
     drain::Record,
-    model::{health, membership::PoolObjects, rollout::same_template},
+    model::{health, interruption::notice, membership::PoolObjects, rollout::same_template},
     settings::Settings,
     text::clipped,
     time::{after, to_seconds},
@@ -30,6 +30,10 @@ pub(super) fn entry(machine: &Machine, cause: RemovalCause, message: &str) -> Re
     let mut entry = Removal::default();
     (entry.name, entry.cause, entry.message) = (machine.name().into(), cause, clipped(message, 300));
     entry
+}
+
+fn interrupted(machine: &Machine) -> Option<Removal> {
+    notice(machine).map(|notice| entry(machine, RemovalCause::Interruption, notice))
 }
 
 /// The removals of one pool.
@@ -59,7 +63,7 @@ impl History {
         let own = self.sent.remove(machine.name()).filter(|(_, sent_at)| now < after(*sent_at, DELETE_LASTS));
         let is_own = own.is_some();
         let cause = if is_node_deleted { RemovalCause::NodeDeleted } else { RemovalCause::User };
-        let entry = own.map_or_else(|| entry(machine, cause, ""), |(entry, _)| entry);
+        let entry = own.map(|(entry, _)| entry).or(interrupted(machine)).unwrap_or_else(|| entry(machine, cause, ""));
         (self.open(entry, machine, now), is_own)
     }
 
@@ -87,7 +91,7 @@ impl History {
         } else {
             RemovalCause::Rollout
         };
-        self.open(entry(machine, cause, INFERRED), machine, now).cause
+        self.open(interrupted(machine).unwrap_or_else(|| entry(machine, cause, INFERRED)), machine, now).cause
     }
 
     fn open(&mut self, mut entry: Removal, machine: &Machine, now: Timestamp) -> Removal {
@@ -221,6 +225,11 @@ mod tests {
             (ready("True"), shrunk(""), ScaleDown),
             (ready("True"), shrunk("old"), Rollout),
             (ready("False"), json!({}), Repair),
+            (
+                json!({ "metadata": { "annotations": { mcm_api::keys::annotation::INTERRUPTED: "" } } }),
+                json!({}),
+                Interruption,
+            ),
             (json!({}), json!({}), NeverJoined),
             (json!({ "metadata": { "annotations": { MARKED_FOR_DELETION: "" } } }), shrunk(""), Autoscaler),
         ] {

@@ -1,7 +1,7 @@
 //! Freezes a set that has far more Machines than it should, so that it creates no more.
 
 use mcm_api::{
-    Metadata,
+    Machine, Metadata,
     keys::{annotation::UNFREEZE, label::FREEZE},
 };
 
@@ -9,7 +9,7 @@ use super::{
     snapshot::Snapshot,
     step::{Action, Edit, Operation, Step},
 };
-use crate::{kit::Event, model::membership::SetState};
+use crate::{kit::Event, model::interruption::notice, model::membership::SetState};
 
 /// The number of Machines at which the set is frozen.
 pub(super) fn limit(pool: &Snapshot, member: &SetState) -> usize {
@@ -25,11 +25,12 @@ pub(super) fn is_over(pool: &Snapshot, member: &SetState) -> bool {
     is_watched && is_observed && member.total() >= limit.max(1) && member.live.len() + replaced(pool, member) >= limit
 }
 
-/// How many of its terminating Machines the set has made another for. Those of a scale-down are no sign that it
-/// creates without end, however slowly they drain, and must not stop its repairs.
+/// How many of its terminating Machines the set has made another for. Those of a scale-down or an interruption are no
+/// sign that it creates without end, however slowly they drain, and must not stop its repairs.
 fn replaced(pool: &Snapshot, member: &SetState) -> usize {
     let machines = || member.machines.iter();
-    let terminating = machines().filter(|machine| machine.is_deleting() && !pool.state.is_scaled_down(machine));
+    let is_replaced = |machine: &Machine| !pool.state.is_scaled_down(machine) && notice(machine).is_none();
+    let terminating = machines().filter(|machine| machine.is_deleting() && is_replaced(machine));
     let Some(first_deleted_at) = terminating.clone().filter_map(|machine| machine.deleted_at()).min() else { return 0 };
     machines().filter(|machine| machine.created_at() >= first_deleted_at).count().min(terminating.count())
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use mcm_api::{
     ConditionStatus, Machine, MachineDeployment, MachineDeploymentStatus, Metadata, OperationState, OperationType,
-    PoolCondition, keys::condition::PROGRESSING,
+    PoolCondition, StrategyType, keys::condition::PROGRESSING,
 };
 
 use super::{canary::Trial, queue::Queue, replicas, snapshot::Snapshot, step::Operation};
@@ -16,6 +16,7 @@ use crate::{
         bounds::Bounds,
         canary,
         conditions::Condition,
+        creation::is_out_of_capacity,
         membership::SetState,
         readiness::SOAKING,
         rollout::{STALLED, is_available},
@@ -195,5 +196,14 @@ fn holder(pool: &Snapshot, queue: Option<&Queue>) -> String {
         (_, "") => "it has no status yet.".into(),
         (_, description) => clipped(description, 600),
     };
-    format!("Waiting for Machine {}: {why}", machine.name())
+    format!("Waiting for Machine {}: {why}{}", machine.name(), no_room(pool, machine).unwrap_or_default())
+}
+
+/// What helps, if the cloud has no room for this new Machine and the bounds let no old one make way.
+fn no_room(pool: &Snapshot, machine: &Machine) -> Option<&'static str> {
+    let (_, bounds) = pool.synced_deployment().filter(|_| pool.is_rolling() && !pool.uses(StrategyType::Recreate))?;
+    let is_stuck = pool.serving() <= bounds.fewest && !pool.machines().any(Metadata::is_deleting);
+    (is_stuck && is_out_of_capacity(machine)).then_some(
+        " The cloud has no room for a new Machine beside the old ones, so only raising maxUnavailable or the quota helps.",
+    )
 }

@@ -5,7 +5,13 @@ use std::{fmt, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube_core::ObjectMeta;
-use mcm_api::{ConditionStatus, Metadata, keys::condition::READY};
+use mcm_api::{
+    ConditionStatus, Metadata,
+    keys::{
+        condition::READY,
+        label::{CLUSTER_API_DRAIN, DRAIN},
+    },
+};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::metadata::SlimMeta;
@@ -14,6 +20,9 @@ use super::metadata::SlimMeta;
 const SYSTEM_CRITICAL: i32 = 2_000_000_000;
 /// The annotation under which a view lists its ephemeral claims. No stored object has this key, because of its space.
 const EPHEMERAL_CLAIMS: &str = "ephemeral claims";
+/// The values of the drain labels.
+const SKIP: &str = "skip";
+const WAIT_COMPLETED: &str = "wait-completed";
 
 /// A pod.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -84,9 +93,21 @@ impl fmt::Display for Name {
 }
 
 impl Pod {
-    /// Whether a drain leaves it where it is: it belongs to the node.
+    /// Whether every drain leaves it where it is: it belongs to the node, or its label says so.
     pub fn stays(&self) -> bool {
-        self.is_mirror || self.controller().is_some_and(|owner| owner.kind == "DaemonSet")
+        self.is_mirror
+            || self.controller().is_some_and(|owner| owner.kind == "DaemonSet")
+            || self.drain_label() == Some(SKIP)
+    }
+
+    /// Whether its label asks a drain to let it finish.
+    pub(crate) fn asks_to_complete(&self) -> bool {
+        self.drain_label() == Some(WAIT_COMPLETED)
+    }
+
+    fn drain_label(&self) -> Option<&str> {
+        let values = [DRAIN, CLUSTER_API_DRAIN].map(|key| self.label(key));
+        values.into_iter().flatten().find(|value| [SKIP, WAIT_COMPLETED].contains(value))
     }
 
     /// Whether the claim is that of a generic ephemeral volume, which is deleted with the pod.

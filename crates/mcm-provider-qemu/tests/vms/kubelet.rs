@@ -32,6 +32,7 @@ async fn real_nodes_join_roll_and_are_repaired() {
     vms_outlive_the_controller(&mut cluster).await;
     pods_move_within_their_budget_and_get_sigterm(&cluster, &history).await;
     a_killed_vm_is_fenced_and_replaced(&cluster, &history).await;
+    the_only_replica_moves_with_no_downtime(&cluster, &history).await;
     deleting_the_pool_leaves_nothing(&cluster).await;
 }
 
@@ -121,6 +122,23 @@ async fn a_killed_vm_is_fenced_and_replaced(cluster: &Cluster, history: &PodHist
     assert_one_vm_and_node_each(cluster, &machines).await;
     assert_eq!(cluster.host.processes().get(&survivor.0), Some(&survivor.1));
     assert!(two_pods_serve(cluster).await.iter().all(|pod| node_of(pod) != victim));
+}
+
+async fn the_only_replica_moves_with_no_downtime(cluster: &Cluster, history: &PodHistory) {
+    cluster.apply("policies/drain.yaml").await;
+    cluster.kubectl("scale deployment/web --replicas=1").await;
+    let the_only_pod = async || {
+        let [pod] = <[Pod; 1]>::try_from(cluster.list::<Pod>().await).ok()?;
+        is_serving(&pod).then_some(pod)
+    };
+    let old = until("one pod serves", the_only_pod).await;
+    let (before, victim) = (history.serving().len(), node_of(&old));
+    cluster.kubectl(&format!("delete machine {victim} --wait=false")).await;
+
+    cluster.machines("its Machine is gone", |all| all.iter().all(|it| it.name() != victim)).await;
+    assert_ne!(node_of(&until("one pod serves again", the_only_pod).await), victim);
+    assert_eq!(cluster.kubectl("get deployment/web --output=jsonpath={.spec.replicas}").await, "1");
+    assert_eq!(history.serving()[before..].iter().min(), Some(&1));
 }
 
 async fn deleting_the_pool_leaves_nothing(cluster: &Cluster) {

@@ -37,6 +37,11 @@ pub(super) fn change(world: &World, request: &Request, change: &Change) -> Verdi
         node.taints().iter().any(|it| it["effect"] == "NoExecute" && (it["key"] != UNREACHABLE || !node.is_ready()))
     });
     if request.verb == Verb::Evict {
+        require(
+            object.label("app") != Some("job"),
+            Rule::Budgets,
+            format_args!("pod {name} may finish, and is evicted"),
+        )?;
         return require(
             is_drained(world, node) || world.is_excused(),
             Rule::Budgets,

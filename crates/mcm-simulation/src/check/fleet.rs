@@ -84,6 +84,10 @@ fn deleted(world: &World, machine: &Object) -> Verdict {
     if is_cascade || machine.phase() == "Failed" {
         return Ok(());
     }
+    if machine.is_interrupted() {
+        let has_notice = world.vms.iter().any(|vm| vm.name == name && vm.taken_at.is_some());
+        return require(has_notice, Rule::FreshData, format_args!("{name} is deleted, and its VM would have stayed"));
+    }
     // Machines that others took away within the last moment still count, since the controller could not know.
     let lately = |holds: &dyn Fn(&Object) -> bool| {
         let versions = world.cluster.lately(Kind::Machine, MOMENT).filter(|it| !it.is_deleting() && holds(it));

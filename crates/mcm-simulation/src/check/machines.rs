@@ -19,7 +19,8 @@ pub(super) fn remember(world: &mut World, request: &Request, change: &Change) {
     if change.kind != Kind::Machine {
         return;
     }
-    if request.verb == Verb::Delete {
+    // An interruption is the cloud's doing, which the pool learns of like anybody else's.
+    if request.verb == Verb::Delete && !change.new.is_interrupted() {
         world.history.deleted.insert(change.new.name().into());
     }
     // A set may give a new Machine the name of one that is gone.

@@ -103,6 +103,8 @@ pub(crate) struct History {
     pub replaced_since: Option<(String, Time)>,
     /// When the healthy pool was last scaled, until it has converged.
     pub healthy_scaled_at: Option<Time>,
+    /// The replicas that the user of the Deployment `solo` has last set.
+    pub solo_replicas: usize,
     /// By Machine: when it was first protected.
     pub protected_since: BTreeMap<String, Time>,
     /// The Machines, by UID, that the controller has deleted or selected for an update.

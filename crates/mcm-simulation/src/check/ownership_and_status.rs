@@ -44,6 +44,13 @@ pub(super) fn change(world: &World, request: &Request, change: &Change) -> Verdi
     )?;
     let (before, after) = (foreign_parts(old), foreign_parts(new));
     require(before == after, Rule::Ownership, format_args!("{kind:?} {name} had {before:?}, and has {after:?}"))?;
+    let own = world.history.solo_replicas;
+    let is_rescaled = kind == Kind::App && new.replicas() != own && (old.replicas(), new.replicas()) != (own, own + 1);
+    require(
+        !is_rescaled,
+        Rule::Ownership,
+        format_args!("{name} should have {own} replicas, and gets {}", new.replicas()),
+    )?;
     let is_lifted = kind == Kind::Node && world.history.cordons.contains(name) && new["spec"]["unschedulable"] != true;
     require(!is_lifted, Rule::Ownership, format_args!("a user's cordon is lifted from {name}"))
 }
@@ -83,7 +90,9 @@ fn tells_its_wait(world: &World, machine: &Object) -> Verdict {
         && description.ends_with("Initiate node drain")
         && world.cluster.all(Kind::Pod).any(is_held);
     let says_why = |machine: &Object| {
-        ["default/web", "hook", "cannot be read"].iter().any(|word| machine.description().contains(word))
+        ["default/web", "default/solo", "hook", "cannot be read"]
+            .iter()
+            .any(|word| machine.description().contains(word))
     };
     let names_it = world.was(Kind::Machine, name, says_why) || drains::is_overridden(world, name);
     require(!is_blocked || names_it, Rule::Candour, format_args!("a budget holds {name}, which says: {description}"))

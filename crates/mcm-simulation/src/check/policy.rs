@@ -203,7 +203,7 @@ fn created(world: &World, machine: &Object) -> Verdict {
 pub(super) fn remember(world: &mut World, request: &Request, change: &Change) {
     let is_selection =
         change.kind == Kind::Node && is_selected(&change.new) && !change.old.as_ref().is_some_and(is_selected);
-    if is_selection || (change.kind, request.verb) == (Kind::Machine, Verb::Delete) {
+    if is_selection || (change.kind, request.verb) == (Kind::Machine, Verb::Delete) && !change.new.is_interrupted() {
         let machine = world.cluster.get(Kind::Machine, change.new.name());
         world.history.chosen.extend(machine.map(|machine| machine.uid().to_owned()));
     }

@@ -38,6 +38,12 @@ pub(crate) fn unrest(world: &World) -> Option<String> {
         return Some(unrest);
     }
 
+    let is_misplaced =
+        |it: &&Object| world.running_vm(it.name()).is_some_and(|vm| it["spec"]["class"]["name"] != *vm.class);
+    if let Some(machine) = machines.iter().find(is_misplaced) {
+        return Some(format!("{} does not name the class of its VM", machine.name()));
+    }
+
     let names: BTreeSet<_> = machines.iter().map(Object::name).collect();
     let vms: BTreeSet<_> = world.running_vms().map(|vm| vm.name.as_str()).collect();
     let nodes: BTreeSet<_> = cluster.all(Kind::Node).map(Object::name).collect();
@@ -54,7 +60,7 @@ pub(crate) fn unrest(world: &World) -> Option<String> {
     let closed =
         cluster.all(Kind::Node).find(is_closed).map(|node| format!("Node {} has {}", node.name(), node["spec"]));
     let token = cluster.all(Kind::Secret).find(|secret| secret.name().starts_with("bootstrap-token"));
-    closed.or(token.map(|token| format!("{} is left", token.name())))
+    closed.or(world.surge_left()).or(token.map(|token| format!("{} is left", token.name())))
 }
 
 fn unrest_of(world: &World, pool: &str) -> Option<String> {

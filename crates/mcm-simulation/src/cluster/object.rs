@@ -22,6 +22,10 @@ pub(crate) enum Kind {
     Claim,
     Volume,
     Lease,
+    /// Kubernetes' own Deployment.
+    App,
+    ReplicaSet,
+    AccessReview,
     Other,
 }
 
@@ -42,6 +46,9 @@ impl Kind {
             "persistentvolumeclaims" => Self::Claim,
             "persistentvolumes" => Self::Volume,
             "leases" => Self::Lease,
+            "deployments" => Self::App,
+            "replicasets" => Self::ReplicaSet,
+            "selfsubjectaccessreviews" => Self::AccessReview,
             _ => Self::Other,
         }
     }
@@ -117,6 +124,11 @@ impl Object {
     /// Of a Machine: whether it was made from the manifest of another, and so is in no pool.
     pub fn is_copy(&self) -> bool {
         self.name().starts_with("copy-")
+    }
+
+    /// Of a Machine.
+    pub fn is_interrupted(&self) -> bool {
+        self.annotation(mcm_api::keys::annotation::INTERRUPTED).is_some()
     }
 
     /// The name of the deployment that it is, or stems from. Its own name starts with that.

@@ -65,7 +65,7 @@ impl Request {
     }
 
     pub fn is_write(&self) -> bool {
-        !matches!(self.verb, Verb::Get | Verb::List | Verb::Watch)
+        !matches!(self.verb, Verb::Get | Verb::List | Verb::Watch) && self.kind != Kind::AccessReview
     }
 
     /// The options of a delete or an eviction.

@@ -85,6 +85,7 @@ impl World {
     /// The cluster's answer. A list that names a version comes from the server's cache, which lags as its watches do.
     pub fn answer(&mut self, request: &Request) -> Answer {
         match (request.verb, request.kind, request.query.get("resourceVersion")) {
+            (_, Kind::AccessReview, _) => (201, r#"{"status":{"allowed":true}}"#.into()),
             (Verb::Get, Kind::Lease, _) if self.conditions.profile.hides_leases => {
                 failure(403, "Forbidden", "no Leases")
             }

@@ -50,6 +50,9 @@ impl Wire {
         let answer = step.await;
         self.travel(|profile| profile.cloud_latency).await;
         match fault {
+            Some(Fault::LostReply) if self.world.lock().sabotage == Some(Sabotage::FallsBackUnanswered) => {
+                Err(Error::new(ErrorCode::ResourceExhausted, "the connection broke"))
+            }
             Some(Fault::LostReply) if is_slow(&self.world.lock()) => {
                 Err(Error::new(ErrorCode::Internal, "a poll failed").uncertain())
             }
@@ -66,7 +69,8 @@ fn names(request: &MachineRequest) -> (&str, &str) {
 
 /// An ID may be spelt with a final `#`, which the controller cannot know.
 fn is_meant(vm: &world::Vm, request: &MachineRequest) -> bool {
-    request.machine.provider_id().map_or(vm.name == request.machine.name(), |id| vm.id == id.trim_end_matches('#'))
+    let has_name = vm.name == request.machine.name() && ["", request.class.name()].contains(&&*vm.class);
+    request.machine.provider_id().map_or(has_name, |id| vm.id == id.trim_end_matches('#'))
 }
 
 fn shown(world: &World) -> impl Iterator<Item = &world::Vm> {
@@ -83,11 +87,13 @@ fn is_being_made(world: &World, vm: &world::Vm) -> bool {
 }
 
 /// A slow cloud resumes the create of a VM that it has begun.
-fn start(world: &mut World, name: &str, process: u64) -> Result<Vm> {
-    let begun = world.running_vm(name).filter(|_| is_slow(world)).cloned();
+fn start(world: &mut World, (class, name): (&str, &str), process: u64) -> Result<Vm> {
+    let begun = world.running_vm(name).filter(|vm| is_slow(world) && vm.class == class).cloned();
     let vm = begun.unwrap_or_else(|| {
         check::vm_creation(world, name);
-        world.start_vm(name)
+        let vm = world.start_vm(name);
+        world.change_vm(name, |vm| vm.class = class.into());
+        vm
     });
     let is_unfinished = is_being_made(world, &vm);
     if is_slow(world) {
@@ -102,14 +108,14 @@ impl Provider for Wire {
         let name = request.machine.name();
         let create = |world: &mut World, is_lost: bool| {
             if !is_lost {
-                return start(world, name, self.process);
+                return start(world, names(request), self.process);
             }
             // The request is still on its way when the caller gives up.
             let (delay, shared, name) = (world.up_to(secs(10)), self.world.clone(), name.to_owned());
-            let process = self.process;
+            let (process, class) = (self.process, request.class.name().to_owned());
             tokio::spawn(async move {
                 sleep(delay).await;
-                let _ = start(&mut shared.lock(), &name, process);
+                let _ = start(&mut shared.lock(), (&class, &name), process);
             });
             Err(Error::no_answer("the connection broke"))
         };

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use tokio::time::{sleep, timeout};
 pub(crate) use vm::Vm;
+pub(crate) use workload::schedule;
 
 use crate::{
     Hazard, Sabotage,
@@ -96,6 +97,7 @@ pub(crate) async fn run(world: &Shared) {
             world.alarms.clear();
             nodes::step(world);
             workload::step(world);
+            crate::surge::step(world);
             world.alarms.first().map_or(secs(3600), |alarm| *alarm - world.now())
         };
         let _ = timeout(quiet, stirred.notified()).await;

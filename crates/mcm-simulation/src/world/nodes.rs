@@ -17,6 +17,8 @@ const GRACE: Duration = secs(10);
 
 pub(super) fn step(world: &mut World) {
     for index in 0..world.vms.len() {
+        let taken_at = world.vms[index].taken_at.filter(|at| world.has_come(*at));
+        world.vms[index].ends_at = world.vms[index].ends_at.into_iter().chain(taken_at).min();
         let vm = world.vms[index].clone();
         let ended_at = vm.ends_at.filter(|end| world.has_come(*end));
         let silence = vm.silence.filter(|(from, until)| world.has_come(*from) && !world.has_come(*until));

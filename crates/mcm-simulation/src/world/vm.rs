@@ -11,7 +11,11 @@ pub(crate) struct Vm {
     pub id: String,
     /// The name of its Machine, and of its Node.
     pub name: String,
+    /// Only in this class does its name find it. A stray has none.
+    pub class: String,
     pub made_at: Time,
+    /// When the cloud takes it back.
+    pub taken_at: Option<Time>,
     /// Until then the cloud's look-ups and lists leave it out.
     pub shows_at: Time,
     pub joins_at: Time,

@@ -32,7 +32,7 @@ fn web(world: &World) -> impl Iterator<Item = &Object> {
     world.cluster.all(Kind::Pod).filter(|pod| pod.label("app") == Some("web") && !pod.is_deleting())
 }
 
-fn schedule(world: &mut World, name: &str, mut pod: Value) {
+pub(crate) fn schedule(world: &mut World, name: &str, mut pod: Value) {
     let is_open = |node: &&Object| {
         node.is_ready()
             && node["spec"]["unschedulable"] != true

@@ -54,3 +54,13 @@ fn a_create_of_forty_minutes_gives_one_vm_across_a_change_of_leader() {
 fn a_policy_holds_across_crashes() {
     [Flow::Age, Flow::Budget, Flow::Canary].into_iter().for_each(|flow| walk(flow, SAMPLE * 3));
 }
+
+#[test]
+fn a_create_that_falls_back_survives_every_crash() {
+    walk(Flow::Fallback, 1);
+}
+
+#[test]
+fn an_interruption_and_a_surge_survive_crashes() {
+    [Flow::Interruption, Flow::Surge].into_iter().for_each(|flow| walk(flow, SAMPLE));
+}

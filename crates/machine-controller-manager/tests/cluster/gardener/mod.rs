@@ -48,7 +48,7 @@ async fn gardeners_flags_roles_and_crds_are_enough() {
     wait_for("the controllers come to rest", Duration::from_secs(15), rests).await.unwrap();
 
     scenario.finish_the_drain().await;
-    assert_eq!(refused(&users.seed.requests().unwrap()), [""; 0]);
+    assert_eq!(refused(&users.seed.requests().unwrap()), ["list machinepolicies"]);
     assert_eq!(refused(&users.shoot.requests().unwrap()), ["get leases", "patch pods/status"]);
     assert!(pod.sidecar.log().contains("permissions are missing: patch pods/status in the target cluster."));
     for log in [pod.manager.log(), pod.sidecar.log()] {
@@ -98,7 +98,7 @@ async fn a_shoot_is_created_rolled_autoscaled_migrated_and_deleted() {
     world.settles(1, "large").await;
     worker::delete(&world).await;
     assert_eq!((world.cloud.vms().len(), world.cloud.live_vms().len(), world.kube.list("Node").await.len()), (7, 0, 0));
-    assert_eq!(refused(&users.seed.requests().unwrap()), [""; 0]);
+    assert_eq!(refused(&users.seed.requests().unwrap()), ["list machinepolicies"]);
 }
 
 /// Gardener drops a metric that comes from the wrong port.

@@ -89,7 +89,8 @@ async fn a_release_needs_every_verb_of_its_roles_and_no_other() {
     until_metric(&standby, "mcm_leader 0.0").await;
 
     create_the_pool_of_the_manual(&control.kube).await;
-    control.kube.create("MachinePolicy", "all", json!({ "spec": { "selector": {}, "maxDisrupted": 2 } })).await;
+    let rules = json!([{ "namespaces": { "matchLabels": { "team": "storage" } }, "order": 1 }]);
+    control.policy(json!({ "maxDisrupted": 2, "drain": { "rules": rules } })).await;
     let drain = async {
         scenario.block_a_drain().await;
         scenario.finish_the_drain().await;

@@ -59,6 +59,7 @@ impl Scenario<'_> {
     /// The deployment `pool`, of two Machines, moves to another class and keeps no old set.
     pub async fn roll_out(&self) {
         let old = self.settled("pool", 2, |_| true).await;
+        self.target.pod("rolled", old[0].node_name(), json!({})).await;
         self.control.kube.patch("MachineDeployment", "pool", json!({ "spec": { "revisionHistoryLimit": 0 } })).await;
         self.control.roll("large").await;
         self.settled("pool", 2, |it| it["spec"]["class"]["name"] == "large").await;

@@ -114,6 +114,12 @@ pub(crate) struct Machines {
     /// and node.cloudprovider.kubernetes.io/uninitialized do
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
     pub startup_taints: Vec<String>,
+    /// Keys of further taints that announce the end of a Node's VM. Its Machine is replaced and drained at once
+    #[arg(long, value_delimiter = ',', value_name = "LIST")]
+    pub interruption_taints: Vec<String>,
+    /// Types of further Node conditions that announce the same when they are True
+    #[arg(long, value_delimiter = ',', value_name = "LIST")]
+    pub interruption_conditions: Vec<String>,
     /// Further groups for bootstrap tokens. Each starts with system:bootstrappers:
     #[arg(long, default_value = "", hide_default_value = true, value_name = "LIST")]
     pub bootstrap_token_auth_extra_groups: String,

@@ -7,6 +7,7 @@ mod ignored;
 use std::{ffi::OsString, time::Duration};
 
 use clap::{ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use mcm_core::model::interruption::Notices;
 use mcm_core::{
     model::validate::is_object_name,
     settings::{Settings, Threshold},
@@ -122,7 +123,24 @@ impl Flags {
             serving_orphan_hold: safety.machine_safety_orphan_ready_node_hold,
             mass_orphans: Threshold::MAJORITY,
         };
+        let names = |list: &[String]| list.iter().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()).collect();
+        let mut notices = Notices::default();
+        (notices.taints, notices.conditions) =
+            (names(&machines.interruption_taints), names(&machines.interruption_conditions));
+        require(
+            notices.conditions.iter().all(|kind| kind != "Ready"),
+            "--interruption-conditions must not name Ready, which is True on every healthy Node",
+        )?;
+        require(
+            notices.taints.iter().all(|key| !key.contains([':', '='])),
+            "--interruption-taints takes keys alone, with no value or effect",
+        )?;
+        require(
+            notices.taints.iter().all(|key| !key.starts_with("node.kubernetes.io/")),
+            "--interruption-taints must not name Kubernetes' own taints, which an outage puts on every Node",
+        )?;
         Ok(Config {
+            notices,
             namespace: clusters.namespace.clone(),
             controllers,
             settings,

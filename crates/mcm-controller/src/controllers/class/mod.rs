@@ -1,13 +1,16 @@
-//! Keeps a finalizer on each class that is in use, and on each Secret of a class.
+//! Keeps a finalizer on each class that is in use, and on each Secret of a class. Reports a flawed list of fallbacks.
 
 mod lists;
 
 use std::{sync::Arc, time::Duration};
 
-use mcm_api::{Machine, MachineClass, Metadata, keys::finalizer};
+use mcm_api::{
+    Machine, MachineClass, Metadata,
+    keys::{annotation::FALLBACK_CLASSES, finalizer},
+};
 use mcm_core::{
     class::{guard, has_orphans},
-    kit::{Requeue, Retries},
+    kit::{Event, Requeue, Retries},
 };
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -15,7 +18,7 @@ use tracing::{info, warn};
 
 use self::lists::SharedLists;
 use crate::{
-    cluster::{Caches, Change, Kind, LocalStore, Result, Store, index},
+    cluster::{Caches, Change, EventRecorder, Kind, LocalStore, Result, Store, index},
     provider::Classes,
     runtime::{Controller, Policy, Queue, Runtime, TEN_MINUTES},
 };
@@ -24,6 +27,9 @@ pub(crate) struct ClassController {
     pub runtime: Runtime,
     pub caches: Arc<Caches>,
     pub classes: Arc<Classes>,
+    pub events: Arc<EventRecorder>,
+    /// By class: what was last reported of its fallbacks.
+    pub flaws: LocalStore<String>,
     pub class_queue: Arc<Queue>,
     pub secret_queue: Arc<Queue>,
     /// By UID.
@@ -35,7 +41,7 @@ pub(crate) struct ClassController {
 impl ClassController {
     pub async fn run(self: &Arc<Self>) {
         let classes = Controller::new(self, &self.class_queue)
-            .watches(&self.caches.classes, |it, change| it.class_queue.enqueue(change.name()))
+            .watches(&self.caches.classes, Self::enqueue_with_those_that_name)
             .watches(&self.caches.machines, Self::machine_changed)
             .resync(&self.runtime, TEN_MINUTES, |it| it.caches.classes.names());
         let secrets = Controller::new(self, &self.secret_queue)
@@ -43,6 +49,32 @@ impl ClassController {
             .watches(&self.caches.classes, Self::class_changed)
             .resync(&self.runtime, TEN_MINUTES, |it| it.caches.secrets.names());
         futures::join!(classes.run(4, Self::reconcile_class), secrets.run(4, Self::reconcile_secret));
+    }
+
+    fn enqueue_with_those_that_name(&self, change: &Change<MachineClass>) {
+        self.class_queue.enqueue(change.name());
+        // At start-up every class comes by, and is enqueued for itself.
+        if change.old.is_some() && change.touches(Metadata::is_deleting) {
+            let names_it = |class: &&Arc<MachineClass>| {
+                class.annotation(FALLBACK_CLASSES).is_some_and(|it| it.contains(change.name()))
+            };
+            self.caches
+                .classes
+                .all_or_empty()
+                .iter()
+                .filter(names_it)
+                .for_each(|it| self.class_queue.enqueue(it.name()));
+        }
+    }
+
+    fn report_fallbacks(&self, name: &str) {
+        let flaw = self.classes.fallbacks(name).and_then(|list| list.problem());
+        if let (true, Some(flaw), Some(class)) =
+            (self.flaws.set(name, flaw.clone()), flaw, self.caches.classes.parsed(name))
+        {
+            warn!(class = name, "a fallback is skipped: {flaw}");
+            self.events.record(&*class, Event::warning("InvalidFallback", format!("A fallback is skipped: {flaw}.")));
+        }
     }
 
     fn machine_changed(&self, change: &Change<Machine>) {
@@ -62,6 +94,7 @@ impl ClassController {
 
     async fn reconcile_class(self: &Arc<Self>, name: String) -> Option<Duration> {
         let (Caches { classes, machines, .. }, releasing) = (&*self.caches, &self.classes.releasing_classes);
+        self.report_fallbacks(&name);
         let class = present(classes, &name, releasing)?;
         let is_used = || has_orphans(&class) || machines.has_any((index::CLASS, &name));
         let result = keep(classes, &class, finalizer::MANAGER, (machines, &self.lists.0), is_used, releasing).await;

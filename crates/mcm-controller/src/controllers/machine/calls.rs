@@ -73,6 +73,12 @@ pub(super) fn start(controller: &Arc<MachineController>, call: Call, mut basis: 
         let (controller, machine) = (&*owner, &*basis.machine);
         let result = perform(controller, call, &basis).await;
         let error = result.as_ref().err();
+        let (class, exhaustion) = (&machine.spec.class.name, &controller.classes.exhaustion);
+        match error.map(OperationError::code).filter(|_| call == Call::Create) {
+            Some(Some(ErrorCode::ResourceExhausted)) => exhaustion.lock().note(class, controller.runtime.now()),
+            None if call == Call::Create => exhaustion.lock().forget(class),
+            _ => {}
+        }
         // An error without a code is an API server's, and says nothing about the cloud.
         match (error.is_none_or(|error| error.code().is_some()), ticket) {
             (true, Some(ticket)) => ticket.finish(error),

@@ -2,18 +2,19 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::DeleteParams;
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Namespace};
+use kube::api::{DeleteParams, PartialObjectMeta};
 use mcm_api::{Machine, MachineStatus, Metadata, Phase, keys::finalizer};
 use mcm_core::{
     kit::Event,
     lifecycle::{Action, LiveRead, NodeLease, Turn},
+    model::interruption::notice,
 };
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::{Basis, Reconcile, STALE_AFTER, calls, milestones::Milestone, pods, token};
+use super::{Basis, Reconcile, STALE_AFTER, calls, milestones::Milestone, pods, surge, token};
 use crate::cluster::{Api, Error, Result};
 
 impl Reconcile<'_> {
@@ -27,6 +28,7 @@ impl Reconcile<'_> {
                 calls::start(controller, call, basis);
             }
             (Action::Drain(requests), _) => pods::start(controller, requests, basis),
+            (Action::Surge(pods, deadline), _) => surge::start(controller, pods, &basis.machine, deadline),
             (Action::Watch, Some(node)) => {
                 let subscription = Some(controller.pod_watches.subscribe(node));
                 let mut tracked = controller.state.tracked.lock();
@@ -47,6 +49,16 @@ impl Reconcile<'_> {
                 let lease = self.read_lease(basis.node_name.as_deref().unwrap_or_default()).await?;
                 controller.with_state(machine, |state| state.saw_lease(lease, controller.runtime.now()));
             }
+            Action::ReadNamespaces(names) => {
+                for name in names {
+                    let read = controller
+                        .target
+                        .get::<PartialObjectMeta<Namespace>>(&Api::url::<Namespace>(None), &name)
+                        .await?;
+                    let labels = read.and_then(|namespace| namespace.metadata.labels).unwrap_or_default();
+                    controller.with_state(machine, |state| state.attempts.namespaces.insert(name, labels));
+                }
+            }
             Action::ExtendToken { id, until } => {
                 token::extend(controller, machine, &id, until).await?;
                 controller.with_state(machine, |state| state.token_lasts(until));
@@ -54,7 +66,9 @@ impl Reconcile<'_> {
             Action::Report(status) => self.report(basis, &status).await?,
             Action::DeleteMachine => {
                 controller.caches.machines.delete_unchanged(machine).await?;
-                info!(machine = machine.name(), node = basis.node_name, "deleted, because its Node is being deleted");
+                let why =
+                    if notice(machine).is_some() { "its VM is about to be taken" } else { "its Node is being deleted" };
+                info!(machine = machine.name(), node = basis.node_name, "deleted, because {why}");
             }
             Action::RemoveToken { id, may_be_shared } => token::remove(controller, machine, &id, may_be_shared).await?,
             Action::UpdateNode(new) => {
@@ -136,6 +150,9 @@ impl Reconcile<'_> {
         }
         if let Some(deleted_at) = old.deleted_at().filter(|_| !new.has_finalizer(finalizer::MANAGER)) {
             info!(machine = old.name(), "released; nothing is left of it");
+            if old.provider_id().is_some() {
+                controller.offer_capacity(old);
+            }
             controller.reach(Milestone::Delete, basis, deleted_at, controller.runtime.now());
         }
         Ok(())

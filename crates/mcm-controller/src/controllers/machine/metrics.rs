@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use jiff::Timestamp;
 use mcm_api::{Machine, Metadata, Phase, keys::label::POOL};
-use mcm_core::{model::outage, time::between};
+use mcm_core::{class::preferred, model::outage, time::between};
 
 use super::{Basis, MachineController, milestones::Milestone};
 use crate::{
@@ -101,6 +101,10 @@ fn objects(out: &mut Output, machines: &[Arc<Machine>]) -> fmt::Result {
         ];
         object_info(machine, labels)
     });
+    let on_fallback = all().filter_map(|it| {
+        Some((object_labels(it, [("class", &*it.spec.class.name), ("fallback_for", preferred(it)?)]), 1.0))
+    });
+    out.gauges("mcm_machine_fallback", "Machines that took another class, as their own had no capacity.", on_fallback)?;
     out.gauges("mcm_machine_info", "A Machine's VM, class and Node.", infos)?;
     let rows = all().flat_map(|it| condition_rows(it, it.status.conditions.iter().map(|c| (&c.kind, &c.status))));
     out.gauges("mcm_machine_status_condition", "The conditions of a Machine's Node: False 0, True 1, Unknown 2.", rows)

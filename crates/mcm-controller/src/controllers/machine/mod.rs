@@ -7,6 +7,7 @@ mod metrics;
 mod milestones;
 mod pods;
 mod repairs;
+mod surge;
 mod token;
 mod watches;
 
@@ -14,6 +15,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use mcm_api::{Machine, Metadata};
 use mcm_core::{
+    class::{Fallbacks, preferred},
+    drain::surge::Note,
     kit::{Decision, Observed, OperationError, ParseErrors},
     lifecycle::{self, Action, LiveRead, LocalState, RetryKey, Snapshot, Turn, Watch},
     model::ownership::{self, Links},
@@ -64,6 +67,8 @@ pub(crate) struct MachineController {
     pub pod_watches: Arc<PodWatches>,
     /// Why taint eviction fails, by node.
     pub taint_errors: Arc<LocalStore<String>>,
+    /// The replicas that drains have added, by the namespace and name of their Deployment.
+    pub surges: Arc<LocalStore<Note>>,
     pub cloud: Arc<Cloud>,
     pub classes: Arc<Classes>,
     pub queue: Arc<Queue>,
@@ -167,7 +172,8 @@ async fn reconcile(controller: &Arc<MachineController>, name: String) -> Option<
             controller.fail(&basis.machine, key, error, |_| PAUSE_AFTER_CIRCLES);
             continue;
         }
-        let (began, is_read) = (Instant::now(), matches!(action, Action::LiveRead(_) | Action::ReadLease));
+        let (began, is_read) =
+            (Instant::now(), matches!(action, Action::LiveRead(_) | Action::ReadLease | Action::ReadNamespaces(_)));
         let result = reconcile.execute(action, events, &basis).await;
         if !is_read && began.elapsed() > STALE_AFTER {
             reconcile.live_reads.retain(|read| *read == LiveRead::Machine);
@@ -217,6 +223,9 @@ fn decide(
     if std::mem::replace(&mut tracked.inputs, inputs) != tracked.inputs {
         tracked.state.retry_now(now);
     }
+    if observed.error().is_none() {
+        tracked.state.follow_class(&machine);
+    }
 
     let vm = tracked.state.vm();
     let links = Links::resolve(&machine, vm, &**caches, &|one, other| controller.cloud.same_vm(one, other));
@@ -228,12 +237,21 @@ fn decide(
     if let Watch::On(workload) = &watch {
         tracked.state.attempts.retain(&workload.pods, now);
     }
+    let rules = tracked.subscription.as_ref().map(|_| caches.drain_rules(&machine)).unwrap_or_default();
+    let first_class = preferred(&machine).unwrap_or(&machine.spec.class.name);
+    let lacks_vm = machine.provider_id().is_none() && !machine.is_deleting();
+    let fallbacks = lacks_vm.then(|| controller.classes.fallbacks(first_class)).flatten();
+    let fallback_problem = fallbacks.as_ref().and_then(Fallbacks::problem);
     let taint_error = node_name.as_ref().and_then(|name| controller.taint_errors.get(name));
     let (no_capacity, connectivity) = (BTreeMap::new(), controller.connectivity.history.lock());
     let mut snapshot =
         Snapshot::new(&machine, &links, &class.usability, &tracked.state, &connectivity, &config.settings, now);
     snapshot.virtual_capacity =
         class.class.as_ref().map(|it| it.node_template.as_ref().map_or(&no_capacity, |shape| &shape.virtual_capacity));
+    snapshot.fallback = fallbacks.as_ref().and_then(|it| it.next(&machine, &controller.classes.exhaustion.lock(), now));
+    snapshot.fallback_problem = fallback_problem.as_deref();
+    snapshot.notices = &config.notices;
+    snapshot.rules = &rules;
     snapshot.errors = &errors;
     snapshot.watch = &watch;
     snapshot.drains_take_turns = caches.machines.read().with(index::DELETING).nth(PACED).is_some();

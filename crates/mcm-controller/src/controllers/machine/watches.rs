@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use mcm_api::{Machine, MachineDeployment, MachineSet, Metadata, Phase, keys::finalizer};
-use mcm_core::{model::ownership, view::Node};
+use mcm_core::{kit::Observed, model::ownership, view::Node};
 
 use super::{MachineController, repairs::sets_of};
 use crate::{
@@ -34,7 +34,12 @@ impl MachineController {
         Controller::new(self, &self.queue)
             .watches(&self.caches.machines, Self::machine_changed)
             .watches(&self.caches.nodes, Self::node_changed)
-            .watches(&self.caches.classes, |it, change| it.class_changed(change.name()))
+            .watches(&self.caches.classes, |it, change| {
+                if change.touches(|class| class.metadata.generation) {
+                    it.classes.exhaustion.lock().forget(change.name());
+                }
+                it.class_changed(change.name());
+            })
             .watches(&self.caches.secrets, |it, change| it.secret_changed(change.name()))
             .watches(&self.classes.releasing_classes, |it, class| it.enqueue_all((index::CLASS, class)))
             .watches(&self.classes.releasing_secrets, |it, secret| it.secret_changed(secret))
@@ -43,6 +48,7 @@ impl MachineController {
             .watches(&self.caches.policies, |it, change| {
                 if change.is_edit() {
                     it.enqueue_for_pool(it.state.repairs.lock().all_firsts());
+                    it.enqueue_drains();
                 }
             })
             .watches(&*self.pod_watches, Self::workload_changed)
@@ -71,7 +77,29 @@ impl MachineController {
         }
     }
 
+    /// Their rules may have changed.
+    fn enqueue_drains(&self) {
+        for node in self.pod_watches.nodes() {
+            self.enqueue_all((index::NODE, &node));
+        }
+    }
+
+    /// The VM of this Machine is gone. One of its pool that the cloud had no room for tries again at once.
+    pub(super) fn offer_capacity(&self, gone: &Machine) {
+        let Some(deployment) = self.caches.set_of(gone).and_then(|set| set.controller().cloned()) else { return };
+        let machines = self.caches.machines_of(sets_of(&deployment.uid, &self.caches).iter().map(String::as_str));
+        let mut waiting =
+            machines.iter().filter_map(Observed::parsed).filter(|it| *it.phase() == Phase::CrashLoopBackOff);
+        let retries = |machine: &&Arc<Machine>| {
+            self.with_state(machine, |state| state.retry_exhausted(self.runtime.now())) == Some(true)
+        };
+        waiting.find(retries).into_iter().for_each(|machine| self.queue.enqueue(machine.name()));
+    }
+
     fn deployment_changed(&self, change: &Change<MachineDeployment>) {
+        if change.old.is_some() && change.touches(|it| &it.metadata.labels) {
+            self.enqueue_drains();
+        }
         if change.touches(|it| (it.spec.replicas, it.spec.paused, &it.metadata.labels)) {
             let sets: Vec<_> =
                 change.versions().flat_map(|deployment| sets_of(deployment.id(), &self.caches)).collect();

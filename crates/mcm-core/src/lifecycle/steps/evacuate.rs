@@ -12,7 +12,7 @@ use mcm_api::{
 };
 
 use crate::{
-    drain::{self, Blocker, Cause, Drain, Override, Progress, Record},
+    drain::{self, Behavior, Blocker, Cause, Drain, Override, Progress, Record},
     kit::{DeletionStep, OperationError, Requeue},
     lifecycle::{
         action::{Action, LiveRead, Next},
@@ -22,7 +22,7 @@ use crate::{
     settings::Settings,
     text::is_true,
     time::after,
-    view::Node,
+    view::{Node, Pod},
 };
 
 pub(crate) enum Evacuation {
@@ -35,27 +35,44 @@ pub(crate) enum Evacuation {
     },
 }
 
-pub(crate) fn step(snapshot: &Snapshot, node_name: &str, overridden: Option<Override>) -> Evacuation {
+pub(crate) fn step(
+    snapshot: &Snapshot,
+    node_name: &str,
+    deadline: Timestamp,
+    overridden: Option<Override>,
+) -> Evacuation {
     let workload = match snapshot.watch {
         Watch::On(workload) => workload,
         Watch::Off => return Evacuation::Next(Next::Do(Action::Watch)),
         Watch::Starting => return Evacuation::Next(Next::Stay(Requeue::NEVER)),
         Watch::Failed(error) => return Evacuation::Unwatchable(error.clone()),
     };
+    let (rules, namespaces) = (snapshot.rules, &snapshot.state.attempts.namespaces);
+    let unread = rules.unread(workload.pods.iter().map(AsRef::as_ref), namespaces);
+    let read = Next::Do(Action::ReadNamespaces(unread.iter().cloned().collect()));
+    // No pod goes against a rule that may be meant for it. Only an override does not wait for a read that fails.
+    if !unread.is_empty() && (overridden.is_none() || snapshot.is_due(&read)) {
+        return Evacuation::Next(read);
+    }
     let record = &Record::of(snapshot.machine);
     let own_conditions = snapshot.machine.spec.node_conditions.clone();
     let own_settings = own_conditions.map(|node_conditions| Settings { node_conditions, ..snapshot.settings.clone() });
     let (attempts, settings, now) =
         (&snapshot.state.attempts, own_settings.as_ref().unwrap_or(snapshot.settings), snapshot.now);
     let drain = Drain { node_name, node: snapshot.node(), workload, record, attempts, overridden, settings, now };
-    Evacuation::Next(match drain.next_beside(snapshot.errors) {
+    Evacuation::Next(match drain.next_under(rules, snapshot.errors) {
         Progress::Done => {
-            return Evacuation::Done { is_empty: workload.pods.iter().all(|pod| pod.stays() || pod.is_finished) };
+            let stays = |pod: &Pod| rules.of(pod, namespaces).0 == Behavior::Skip;
+            return Evacuation::Done { is_empty: workload.pods.iter().all(|pod| stays(pod) || pod.is_finished) };
         }
-        Progress::Wait(blockers, requeue) => match settles_at(snapshot, &blockers) {
-            Some(time) => Next::Stay(requeue.or(Requeue::at(time))),
-            None => return Evacuation::Held(blockers, requeue),
-        },
+        Progress::Wait(blockers, requeue) if rules.surges && overridden.is_none() => {
+            let plan = attempts.surges.plan(blockers, workload, now);
+            if plan.due.is_empty() {
+                return held(snapshot, plan.blockers, requeue.or(plan.requeue));
+            }
+            Next::Do(Action::Surge(plan.due, deadline))
+        }
+        Progress::Wait(blockers, requeue) => return held(snapshot, blockers, requeue),
         Progress::Record(record) => Next::Do(Action::Update(Box::new(record.stored_in(snapshot.machine)))),
         // The force label or a short timeout may have been taken back since the cache saw it.
         Progress::Send(requests) => overridden
@@ -64,11 +81,18 @@ pub(crate) fn step(snapshot: &Snapshot, node_name: &str, overridden: Option<Over
     })
 }
 
+fn held(snapshot: &Snapshot, blockers: Vec<Blocker>, requeue: Requeue) -> Evacuation {
+    match settles_at(snapshot, &blockers) {
+        Some(time) => Evacuation::Next(Next::Stay(requeue.or(Requeue::at(time)))),
+        None => Evacuation::Held(blockers, requeue),
+    }
+}
+
 /// While pods stop one after another, the status is not rewritten for each. It catches up when they pause.
 fn settles_at(snapshot: &Snapshot, blockers: &[Blocker]) -> Option<Timestamp> {
     let is_told = |cause: &Cause| snapshot.state.blockers().iter().any(|told| told.reason == cause.reason());
     let are_stopping = blockers.iter().all(|blocker| match &blocker.cause {
-        cause @ Cause::BudgetUsedUp { .. } => is_told(cause),
+        cause @ (Cause::BudgetUsedUp { .. } | Cause::LaterOrder(_)) => is_told(cause),
         cause => matches!(cause, Cause::Stopping | Cause::StuckTerminating),
     });
     let time = after(snapshot.state.attempts.pod_left_at?, Duration::from_secs(2));
@@ -84,7 +108,7 @@ pub(crate) fn keeping_vm(snapshot: &Snapshot, node: &Node, start: Timestamp) -> 
     let is_forced =
         is_true(snapshot.machine.label(FORCE_DRAIN)) || dead_at.is_some_and(|dead_at| snapshot.now >= dead_at);
     let overridden = Override::of(is_forced, deadline, snapshot.now);
-    let next = match step(snapshot, node.name(), overridden) {
+    let next = match step(snapshot, node.name(), deadline, overridden) {
         Evacuation::Done { is_empty: false } => return Continue(false),
         Evacuation::Done { is_empty: true } => {
             return snapshot.live_read(&[LiveRead::Pods]).map_or(Continue(true), Break);

@@ -1,5 +1,6 @@
 //! Drives [`decide`] as the controller does, against a cluster and a cloud that are a few fields.
 
+mod capacity;
 mod create;
 mod delete;
 mod evidence;
@@ -38,6 +39,8 @@ fn sibling(name: &str, phase: &str) -> Machine {
 struct Rig {
     machine: Machine,
     class: Usability,
+    /// The class to take while the Machine has another.
+    fallback: Option<&'static str>,
     node: Option<Node>,
     is_node_unreadable: bool,
     siblings: Vec<Machine>,
@@ -101,6 +104,7 @@ impl Rig {
         Self {
             machine: machine(),
             class: Usability::Full,
+            fallback: None,
             node: None,
             is_node_unreadable: false,
             siblings: Vec::new(),
@@ -174,6 +178,7 @@ impl Rig {
     fn run(&mut self, now: i64) -> String {
         let (mut steps, mut live_reads, mut turn) = (Vec::new(), Vec::new(), Turn::Unasked);
         while steps.len() < 40 {
+            self.state.follow_class(&self.machine);
             let mut tally = Tally::default();
             for machine in self.siblings.iter().chain([&self.machine]) {
                 tally.add(&Arc::new(machine.clone()), self.errors.of(machine).is_some(), &self.settings);
@@ -184,6 +189,7 @@ impl Rig {
             let mut snapshot = Snapshot {
                 watch: &Watch::On(self.workload.clone()),
                 drains_take_turns: self.drains_take_turns,
+                fallback: self.fallback.filter(|class| *class != machine.spec.class.name),
                 live_reads: &live_reads,
                 turn,
                 ..Snapshot::new(machine, &links, class, state, connectivity, settings, at(now))

@@ -328,3 +328,22 @@ fn a_refused_write_holds_up_only_itself() {
     world.run();
     assert_eq!((world.sizes(), world.condition("ReplicaFailure")), (vec![0, 4], ("FailedUpdate", "denied")));
 }
+
+#[test]
+fn with_no_room_to_surge_an_old_machine_goes_first_or_the_status_says_what_helps() {
+    for policy in [None, Some(json!({ "maxDisrupted": 1 }))] {
+        let mut world = World::with_deployment(2, rolling(1, 0));
+        policy.into_iter().for_each(|policy| world.set_policy(policy));
+        world.roll("v2");
+        world.run();
+        world.set_phase(2, "CrashLoopBackOff");
+        let refusal = json!({ "state": "Failed", "errorCode": "ResourceExhausted", "description": "No quota." });
+        world.edit_machine(2, json!({ "status": { "lastOperation": refusal } }));
+        world.run();
+        assert!(world.condition("Progressing").1.contains("only raising maxUnavailable or the quota helps"));
+        world.edit(json!({ "spec": { "strategy": rolling(1, 1) } }));
+        world.run();
+        assert_eq!(world.deleted.len(), 1);
+        assert!(!world.condition("Progressing").1.contains("maxUnavailable"));
+    }
+}

@@ -89,6 +89,24 @@ async fn a_token_that_was_refused_for_capacity_gives_way_at_once_after_an_edit_a
 }
 
 #[tokio::test]
+async fn the_spot_example_is_exhausted_and_its_fallback_launches_on_demand() {
+    let (spot, _) = crate::example::parse(include_str!("../../../../../examples/aws/spot-first.yaml"));
+    let (mut first, second) = (by_name(), by_name());
+    let fallbacks = spot.metadata.annotations.as_ref().unwrap().values();
+    assert!(fallbacks.eq(&second.class.metadata.name));
+    first.class = Arc::new(spot);
+    let refused = [image(), Step::error(RUN, 500, "InsufficientInstanceCapacity")];
+    let taken = [image(), Step::error(RUN, 400, "IdempotentParameterMismatch"), launched(ours("i-1", "pending"))];
+    let script = Script::start([&refused[..], &taken].concat()).await;
+    let provider = script.provider();
+    let refusal = provider.create_machine(&first).await.unwrap_err();
+    assert!(refusal.is_answered() && *refusal.code() == ErrorCode::ResourceExhausted, "{refusal}");
+    assert_eq!(provider.create_machine(&second).await, Ok(vm("i-1")));
+    let is_spot = |index: usize| script.request(index).form.contains_key("InstanceMarketOptions.MarketType");
+    assert_eq!([1, 4].map(is_spot), [true, false]);
+}
+
+#[tokio::test]
 async fn any_other_token_gives_way_after_five_minutes_without_its_instance() {
     // The lost reply may have launched what the refusal did not.
     let tried = [image(), Step::error(RUN, 500, "InsufficientInstanceCapacity"), image(), Step::hang_up(RUN)];
