@@ -34,6 +34,8 @@ pub mod label {
     pub const CLUSTER_API_DRAIN: &str = "cluster.x-k8s.io/drain";
     /// On a Deployment that a drain has given one more replica: the namespace of the Machine.
     pub const SURGED_BY: &str = "machine.sapcloud.io/surged-by";
+    /// On the same: its replicas before.
+    pub const SURGED_FROM: &str = "machine.sapcloud.io/surged-from";
     /// On a Node: it is due for an in-place update.
     pub const UPDATE_CANDIDATE: &str = "node.machine.sapcloud.io/candidate-for-update";
     /// On a Node: its in-place update may start.
@@ -77,7 +79,7 @@ pub mod annotation {
     pub const FALLBACK_CLASSES: &str = "machine.sapcloud.io/fallback-classes";
     /// On a Machine that has taken one of those: the class that it was made with.
     pub const FALLBACK_FOR: &str = "machine.sapcloud.io/fallback-for";
-    /// On a Deployment that a drain has given one more replica: JSON that says for which Machine, and from how many.
+    /// On a Deployment that a drain has given one more replica: JSON that says for which Machine, and until when.
     pub const SURGE: &str = "machine.sapcloud.io/surge";
     /// On a Machine, its Node or an unfinished pod there, if true: no rollout and no `maxAge` takes the Machine. It
     /// counts only for pools that a MachinePolicy selects.

@@ -257,6 +257,7 @@ impl World {
             MachineAct::StaleTaint => self.taint(name, UNREACHABLE, Some("NoExecute")),
             MachineAct::Protect(protector) => self.protect(name, protector),
             MachineAct::Interrupt(notice) => {
+                self.history.notices.insert(name.into());
                 self.taint(name, NOTICE, Some("NoSchedule"));
                 self.change_vm(name, |vm| vm.taken_at = vm.taken_at.or(Some(now + notice)));
             }

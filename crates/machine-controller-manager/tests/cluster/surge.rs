@@ -163,6 +163,18 @@ async fn the_replica_goes_when_the_machine_and_the_policy_went_while_the_control
 }
 
 #[tokio::test]
+async fn the_replica_goes_after_a_rollback_too() {
+    let scene = Scene::new(true, json!({})).await;
+    let (world, namespace) = (&scene.world, &scene.world.kube.namespace);
+    scene.surges().await;
+    // As kubectl rollout undo does.
+    let patch = r#"--patch=[{"op": "replace", "path": "/metadata/annotations", "value": {"cause": "undo"}}]"#;
+    world.plane.run("kubectl", ["patch", "deployment/web", "--type=json", patch, "-n", namespace]).await.unwrap();
+    world.kube.patch("Machine", &scene.machine, json!({ "spec": { "drainTimeout": "1s" } })).await;
+    scene.ends_with(1).await;
+}
+
+#[tokio::test]
 async fn somebody_elses_replicas_stand_even_if_they_are_the_same_number() {
     let scene = Scene::new(true, json!({})).await;
     scene.surges().await;

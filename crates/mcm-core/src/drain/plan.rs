@@ -112,7 +112,7 @@ impl Drainer<'_> {
             let (behavior, order) = self.rules.of(pod, &self.attempts.namespaces);
             let is_waiting = behavior == Behavior::Evict && !pod.is_deleting() && !pod.is_finished;
             let is_later = lowest[usize::from(pod.is_system_critical())].is_some_and(|lowest| lowest < order);
-            self.overridden.is_none() && is_waiting && (is_later || is_detaching && order > 0)
+            self.overridden.is_none() && is_waiting && (is_later || is_detaching && order > self.rules.lowest_order())
         })
     }
 

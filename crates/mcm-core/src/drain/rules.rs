@@ -89,6 +89,11 @@ impl Rules {
         pods.into_iter().filter(is_unknown).map(|pod| pod.namespace_name().to_owned()).collect()
     }
 
+    /// The lowest order that any pod can have.
+    pub(super) fn lowest_order(&self) -> i32 {
+        self.rules.iter().map(|rule| rule.order).fold(0, i32::min)
+    }
+
     /// What becomes of the pod, and its order.
     pub(crate) fn of(&self, pod: &Pod, namespaces: &Namespaces) -> (Behavior, i32) {
         if pod.stays() {

@@ -521,9 +521,13 @@ fn pods_go_in_their_order_and_critical_ones_last() {
 
 #[test]
 fn a_later_pod_waits_until_the_volumes_of_earlier_ones_are_detached() {
+    storage_waits_for_a_volume(ruled(&[("storage", json!({ "order": 1 }))]));
+    storage_waits_for_a_volume(ruled(&[("flawed", json!({ "behavior": "?" })), ("web", json!({ "order": -1 }))]));
+}
+
+fn storage_waits_for_a_volume(rules: Rules) {
     let mut rig = Rig::new([pod("web", claiming("data", 0)), of_app("storage", 0)]);
-    (rig.rules, rig.workload.attachments) =
-        (ruled(&[("storage", json!({ "order": 1 }))]), vec![attachment("data", "n")]);
+    (rig.rules, rig.workload.attachments) = (rules, vec![attachment("data", "n")]);
     assert_eq!(rig.step(0), "FindVolumes web");
     rig.answer(0, found);
     assert_eq!(rig.step(0), "Evict web");

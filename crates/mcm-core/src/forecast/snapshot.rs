@@ -107,7 +107,7 @@ impl Policies {
         if !self.rules_for(pod).surges {
             return vec![cause];
         }
-        let of_workload = || self.facts.get(&Name::of(pod)).cloned().unwrap_or_default().obstacle(pod);
+        let of_workload = || self.facts.get(&Name::of(pod)).cloned().unwrap_or_default().obstacle(pod, budget);
         surge::causes(name, surge::obstacle(pod, std::slice::from_ref(budget)).map(Into::into).or_else(of_workload))
     }
 }

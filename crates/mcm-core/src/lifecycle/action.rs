@@ -10,7 +10,7 @@ use super::{
     reason::Reason,
 };
 use crate::{
-    drain::Request,
+    drain::{Request, surge},
     kit::Requeue,
     view::{Attachment, Node, Pod},
 };
@@ -91,8 +91,8 @@ pub enum Action {
     Drain(Vec<Request>),
     /// Read the labels of these namespaces.
     ReadNamespaces(Vec<String>),
-    /// Start to ask for one more replica for the Deployment of each of these pods. The time is the drain's deadline.
-    Surge(Vec<Arc<Pod>>, jiff::Timestamp),
+    /// Start to ask for these further replicas.
+    Surge(Vec<surge::Request>),
     /// Force-delete these pods and VolumeAttachments. Their VM is gone.
     Free(Vec<Arc<Pod>>, Vec<Arc<Attachment>>),
     /// Delete the Node. Its VM is gone.

@@ -211,6 +211,11 @@ fn drain(snapshot: &Snapshot) -> Option<Next> {
         Evacuation::Held(blockers, requeue) => await_drain(snapshot, blockers).requeue_by(requeue),
         Evacuation::Next(next) => next,
     };
+    let is_blind = matches!(next, Next::Wait(Reason::Unwatchable(..), _)) || !snapshot.is_due(&next);
+    if is_blind && notice(snapshot.machine).is_some() {
+        let since = snapshot.machine.deleted_at().unwrap_or(snapshot.now);
+        return Some(snapshot.looking_up(since, next.requeue_by(requeue)));
+    }
     Some(next.requeue_by(requeue))
 }
 

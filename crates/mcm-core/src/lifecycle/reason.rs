@@ -99,6 +99,8 @@ pub(crate) enum UpdateFailure {
 pub(crate) enum Obstacle {
     Node(UnhealthyReason),
     Taint(String),
+    /// An interruption notice.
+    Notice(String),
 }
 
 /// What will become of an unhealthy Machine.

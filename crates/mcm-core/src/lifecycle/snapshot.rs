@@ -62,6 +62,8 @@ pub struct Snapshot<'a> {
     pub notices: &'a Notices,
     /// What its policies say of drains.
     pub rules: &'a Rules,
+    /// Whether a policy could apply to its drain, so that it is worth suggesting one.
+    pub may_have_policy: bool,
     /// Its Node, and whether its VM is its own.
     pub links: &'a Links,
     /// Its pool. The caller need count it only if [`needs_pool`](super::needs_pool) says so.
@@ -109,6 +111,7 @@ impl<'a> Snapshot<'a> {
             fallback_problem: None,
             notices: Notices::NONE,
             rules: Rules::NONE,
+            may_have_policy: false,
             links,
             pool: None,
             errors: ParseErrors::NONE,
@@ -152,7 +155,11 @@ impl<'a> Snapshot<'a> {
         }
         let mut taints = self.node().into_iter().flat_map(|node| &node.spec.taints);
         let taint = taints.find(|taint| self.settings.startup_taints.contains(&taint.key));
-        self.unhealthy_reason().map(Obstacle::Node).or(taint.map(|taint| Obstacle::Taint(taint.key.clone())))
+        let notice = || self.notices.on(self.node()?, self.machine).map(Obstacle::Notice);
+        self.unhealthy_reason()
+            .map(Obstacle::Node)
+            .or(taint.map(|taint| Obstacle::Taint(taint.key.clone())))
+            .or_else(notice)
     }
 
     pub(super) fn is_draining_for_update(&self) -> bool {

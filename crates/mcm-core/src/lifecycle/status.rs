@@ -146,7 +146,7 @@ fn explain(snapshot: &Snapshot, status: &mut MachineStatus, reason: &Reason, asi
     };
     let with_offer = |blocker: &Blocker| {
         let mut status = blocker.status();
-        if let (Watch::On(workload), false) = (snapshot.watch, snapshot.rules.surges) {
+        if let (Watch::On(workload), true) = (snapshot.watch, snapshot.may_have_policy && !snapshot.rules.surges) {
             status.remedy.extend(surge::offer(blocker, workload));
         }
         status

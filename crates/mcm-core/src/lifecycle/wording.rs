@@ -322,6 +322,7 @@ fn hindrance(node: &str, obstacle: &Obstacle) -> String {
         Obstacle::Node(UnhealthyReason::Missing) => format!("Node {node} has not registered"),
         Obstacle::Node(unhealthy_reason) => illness(node, unhealthy_reason),
         Obstacle::Taint(key) => format!("Node {node} still has the taint {key}"),
+        Obstacle::Notice(notice) => format!("Node {node} has the {notice}, which counts as an interruption notice"),
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Notices {
 impl Notices {
     pub(crate) const NONE: &Self = &Self { taints: Vec::new(), conditions: Vec::new() };
 
-    /// The notice on the Machine's Node, in words.
+    /// The notice on the Machine's Node, such as `taint KEY`.
     pub(crate) fn on(&self, node: &Node, machine: &Machine) -> Option<String> {
         // A taint from the template would be on every successor too.
         let is_own = |key: &str| machine.spec.node_template.spec.taints.iter().any(|taint| taint.key == key);
@@ -39,8 +39,7 @@ impl Notices {
         };
         let mut holding = node.status.conditions.iter().filter(|it| it.status == ConditionStatus::True);
         let condition = holding.find(|it| is_sure(it) || self.conditions.contains(&it.kind));
-        let what = taint.map(|key| format!("taint {key}")).or(condition.map(|it| format!("condition {}", it.kind)))?;
-        Some(format!("Its Node has the {what}."))
+        taint.map(|key| format!("taint {key}")).or(condition.map(|it| format!("condition {}", it.kind)))
     }
 }
 

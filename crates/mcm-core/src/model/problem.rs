@@ -138,7 +138,7 @@ pub fn waiting_for(code: &ErrorCode) -> &'static str {
     }
 }
 
-/// The Machine's first blocker, unless that is only a pod which takes its time to stop. Upstream's CRD prunes blockers,
+/// The Machine's first blocker, unless that is only a pod which takes its time or its turn. Upstream's CRD prunes blockers,
 /// and a provider's error is then known by its code.
 pub fn first_blocker(machine: &Machine) -> Option<BlockerStatus> {
     let operation = &machine.status.last_operation;
@@ -146,7 +146,13 @@ pub fn first_blocker(machine: &Machine) -> Option<BlockerStatus> {
         let code = Some(ErrorCode::from(operation.error_code.clone())).filter(|code| *code != ErrorCode::Unset)?;
         Some(Problem::of_code(&code).blocker(&operation.description))
     };
-    machine.status.blockers.iter().find(|blocker| blocker.reason != "PodStopping").cloned().or_else(by_code)
+    machine
+        .status
+        .blockers
+        .iter()
+        .find(|it| !["PodStopping", "DrainOrder", "Surging"].contains(&it.reason.as_str()))
+        .cloned()
+        .or_else(by_code)
 }
 
 #[cfg(test)]

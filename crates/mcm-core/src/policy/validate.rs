@@ -36,7 +36,7 @@ pub struct Policy {
     /// One that cannot be understood selects everything.
     selector: Selector,
     pub(super) rules: Result<Rules, Invalid>,
-    /// A flaw elsewhere holds no drain, so these apply in spite of it.
+    /// A flaw holds no drain, so the sound rules apply in spite of it.
     pub(super) drain_rules: Vec<Rule>,
     pub(super) surges: Option<bool>,
 }
@@ -84,16 +84,11 @@ impl Policy {
             Some(error) => Err(Invalid::new("spec", format!("cannot be read: {error}"))),
             None => selector(spec),
         };
-        let drain_rules = selector.clone().and_then(|_| each("drain.rules", &spec.drain.rules, Rule::new));
-        let rules = drain_rules.as_ref().map_err(Clone::clone).and_then(|_| rules(&name, spec));
-        let surges = spec.drain.surge.filter(|_| selector.is_ok());
-        Self {
-            name,
-            selector: selector.unwrap_or_default(),
-            rules,
-            drain_rules: drain_rules.unwrap_or_default(),
-            surges,
-        }
+        let checked = selector.clone().and_then(|_| each("drain.rules", &spec.drain.rules, Rule::new));
+        let rules = checked.and_then(|_| rules(&name, spec));
+        let drain = Some(&spec.drain).filter(|_| selector.is_ok());
+        let drain_rules = drain.iter().flat_map(|it| &it.rules).filter_map(|rule| Rule::new(rule).ok()).collect();
+        Self { name, selector: selector.unwrap_or_default(), rules, drain_rules, surges: drain.and_then(|it| it.surge) }
     }
 
     /// Its name.

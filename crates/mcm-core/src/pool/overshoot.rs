@@ -25,11 +25,14 @@ pub(super) fn is_over(pool: &Snapshot, member: &SetState) -> bool {
     is_watched && is_observed && member.total() >= limit.max(1) && member.live.len() + replaced(pool, member) >= limit
 }
 
-/// How many of its terminating Machines the set has made another for. Those of a scale-down or an interruption are no
-/// sign that it creates without end, however slowly they drain, and must not stop its repairs.
+/// How many of its terminating Machines the set has made another for. Those of a scale-down are no sign that it
+/// creates without end, however slowly they drain, and must not stop its repairs. Nor are interrupted ones, unless they
+/// are themselves the successors of such.
 fn replaced(pool: &Snapshot, member: &SetState) -> usize {
     let machines = || member.machines.iter();
-    let is_replaced = |machine: &Machine| !pool.state.is_scaled_down(machine) && notice(machine).is_none();
+    let first_notice = machines().filter(|it| notice(it).is_some()).filter_map(|it| it.deleted_at()).min();
+    let is_excused = |machine: &Machine| notice(machine).is_some() && Some(machine.created_at()) <= first_notice;
+    let is_replaced = |machine: &Machine| !pool.state.is_scaled_down(machine) && !is_excused(machine);
     let terminating = machines().filter(|machine| machine.is_deleting() && is_replaced(machine));
     let Some(first_deleted_at) = terminating.clone().filter_map(|machine| machine.deleted_at()).min() else { return 0 };
     machines().filter(|machine| machine.created_at() >= first_deleted_at).count().min(terminating.count())

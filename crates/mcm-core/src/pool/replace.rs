@@ -15,7 +15,7 @@ use mcm_api::{
 use super::snapshot::Snapshot;
 use crate::{
     disruption::{self, Cause, Limits, Request},
-    model::membership::SetState,
+    model::{interruption::notice, membership::SetState},
     text::some_of,
 };
 
@@ -71,7 +71,10 @@ pub(super) fn go_first(pool: &Snapshot, member: &SetState) -> bool {
 
 /// How many of the Machines that the set lacks must wait for their predecessors to be gone, as it may not surge.
 pub(super) fn deferred(pool: &Snapshot, member: &SetState) -> usize {
-    let leaving = member.machines.iter().filter(|machine| machine.is_deleting() && is_requested(machine));
+    let leaving = member
+        .machines
+        .iter()
+        .filter(|machine| machine.is_deleting() && is_requested(machine) && notice(machine).is_none());
     if matches!(limits(pool, member), Some((0, _))) { leaving.count() } else { 0 }
 }
 

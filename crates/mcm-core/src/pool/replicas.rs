@@ -23,6 +23,7 @@ use crate::{
     disruption::{self, Cause, Hold, Request},
     model::{
         canary::Canary,
+        interruption::notice,
         membership::SetState,
         preserve::{self, Wish},
         rollout::is_orphaning,
@@ -225,8 +226,10 @@ fn deferred(pool: &Snapshot, queue: &Queue, member: &SetState) -> usize {
     let was_expired = |machine: &Machine| {
         queue::expiry(pool, queue.terms, machine).is_some_and(|at| Some(at) <= machine.deleted_at())
     };
-    let leaving =
-        member.machines.iter().filter(|it| it.is_deleting() && (replace::is_requested(it) || was_expired(it)));
+    let leaving = member
+        .machines
+        .iter()
+        .filter(|it| it.is_deleting() && (replace::is_requested(it) || was_expired(it)) && notice(it).is_none());
     if queue.bounds.most > queue.bounds.replicas { 0 } else { leaving.count() }
 }
 

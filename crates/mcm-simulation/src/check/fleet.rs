@@ -85,7 +85,7 @@ fn deleted(world: &World, machine: &Object) -> Verdict {
         return Ok(());
     }
     if machine.is_interrupted() {
-        let has_notice = world.vms.iter().any(|vm| vm.name == name && vm.taken_at.is_some());
+        let has_notice = world.history.notices.contains(name);
         return require(has_notice, Rule::FreshData, format_args!("{name} is deleted, and its VM would have stayed"));
     }
     // Machines that others took away within the last moment still count, since the controller could not know.

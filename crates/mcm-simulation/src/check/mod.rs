@@ -103,6 +103,8 @@ pub(crate) struct History {
     pub replaced_since: Option<(String, Time)>,
     /// When the healthy pool was last scaled, until it has converged.
     pub healthy_scaled_at: Option<Time>,
+    /// The Nodes that were given an interruption notice.
+    pub notices: BTreeSet<String>,
     /// The replicas that the user of the Deployment `solo` has last set.
     pub solo_replicas: usize,
     /// By Machine: when it was first protected.

@@ -28,7 +28,7 @@ impl Reconcile<'_> {
                 calls::start(controller, call, basis);
             }
             (Action::Drain(requests), _) => pods::start(controller, requests, basis),
-            (Action::Surge(pods, deadline), _) => surge::start(controller, pods, &basis.machine, deadline),
+            (Action::Surge(requests), _) => surge::start(controller, requests, &basis.machine),
             (Action::Watch, Some(node)) => {
                 let subscription = Some(controller.pod_watches.subscribe(node));
                 let mut tracked = controller.state.tracked.lock();

@@ -252,6 +252,9 @@ fn decide(
     snapshot.fallback_problem = fallback_problem.as_deref();
     snapshot.notices = &config.notices;
     snapshot.rules = &rules;
+    snapshot.may_have_policy = tracked.subscription.is_some()
+        && config.controllers.policies()
+        && caches.set_of(&machine).is_some_and(|set| set.controller().is_some());
     snapshot.errors = &errors;
     snapshot.watch = &watch;
     snapshot.drains_take_turns = caches.machines.read().with(index::DELETING).nth(PACED).is_some();

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use k8s_openapi::api::{
     apps::v1::{Deployment, ReplicaSet},
     autoscaling::v2::HorizontalPodAutoscaler,
@@ -11,7 +10,7 @@ use k8s_openapi::api::{
 use kube::api::PartialObjectMeta;
 use mcm_api::{Machine, Metadata};
 use mcm_core::{
-    drain::surge::{Facts, Verdict},
+    drain::surge::{Facts, Request, Verdict},
     kit::Event,
     text::clipped,
     view::Pod,
@@ -24,21 +23,16 @@ use crate::cluster::{Api, Error};
 /// A Deployment's status changes often, and each change fails a conditional write.
 const TRIES: usize = 4;
 
-pub(super) fn start(
-    controller: &Arc<MachineController>,
-    pods: Vec<Arc<Pod>>,
-    machine: &Arc<Machine>,
-    deadline: Timestamp,
-) {
-    controller.with_state(machine, |state| pods.iter().for_each(|pod| state.attempts.surges.begin(pod)));
+pub(super) fn start(controller: &Arc<MachineController>, requests: Vec<Request>, machine: &Arc<Machine>) {
+    controller.with_state(machine, |state| requests.iter().for_each(|it| state.attempts.surges.begin(&it.pod)));
     let (controller, machine) = (Arc::clone(controller), Arc::clone(machine));
     let runtime = controller.runtime.clone();
     let task = async move {
-        for pod in pods {
-            let mut result = raise(&controller, &machine, &pod, deadline).await;
+        for request in requests {
+            let mut result = raise(&controller, &machine, &request).await;
             for _ in 1..TRIES {
                 if result.as_ref().is_err_and(|error| !error.is_lasting()) {
-                    result = raise(&controller, &machine, &pod, deadline).await;
+                    result = raise(&controller, &machine, &request).await;
                 }
             }
             let answer = result.unwrap_or_else(|error| {
@@ -46,8 +40,9 @@ pub(super) fn start(
                 let hint = if error.code() == Some(403) { " (the Helm chart grants that with rbac.surge)" } else { "" };
                 Err(format!("a request failed{hint}: {}", clipped(&error.to_string(), 300)))
             });
-            controller
-                .with_state(&machine, |state| state.attempts.surges.finish(&pod, answer, controller.runtime.now()));
+            controller.with_state(&machine, |state| {
+                state.attempts.surges.finish(&request.pod, answer, controller.runtime.now())
+            });
             controller.queue.enqueue(machine.name());
         }
     };
@@ -58,12 +53,13 @@ pub(super) fn start(
 async fn raise(
     controller: &MachineController,
     machine: &Machine,
-    pod: &Pod,
-    deadline: Timestamp,
+    request: &Request,
 ) -> Result<Result<(), String>, Error> {
-    let facts = read(&controller.target, pod).await?;
-    let verdict = facts.judge(pod, machine, deadline);
-    let Some(deployment) = &facts.deployment else { return Ok(facts.obstacle(pod).map_or(Ok(()), Err)) };
+    let facts = read(&controller.target, &request.pod).await?;
+    let verdict = facts.judge(request, machine);
+    let Some(deployment) = &facts.deployment else {
+        return Ok(facts.obstacle(&request.pod, &request.budget).map_or(Ok(()), Err));
+    };
     let name = deployment.name();
     if let Some((_, note)) = deployment.note().filter(|(namespace, _)| *namespace == machine.namespace_name()) {
         controller.surges.set(&name.to_string(), Some(note));

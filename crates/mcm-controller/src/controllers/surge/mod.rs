@@ -55,7 +55,15 @@ pub(crate) struct State {
 impl SurgeController {
     pub async fn run(self: &Arc<Self>) {
         self.queue.enqueue(SWEEP);
-        Controller::new(self, &self.queue)
+        // A write of the process before this one may still be on its way.
+        let may_surge = self.caches.policies.all_or_empty().iter().any(|policy| policy.spec.drain.surge == Some(true));
+        let again = async {
+            if may_surge {
+                tokio::time::sleep(Duration::from_mins(1)).await;
+                self.queue.enqueue(SWEEP);
+            }
+        };
+        let controller = Controller::new(self, &self.queue)
             .watches(&*self.surges, |it, key| {
                 if !it.state.is_in_use.swap(true, Ordering::Relaxed) {
                     it.queue.enqueue_after(SWEEP, TEN_MINUTES);
@@ -64,9 +72,8 @@ impl SurgeController {
             })
             .watches(&self.caches.machines, |it, change| it.enqueue_where(|machine| machine == change.name()))
             .watches(&self.caches.nodes, |it, change| it.node_changed(change.name()))
-            .watches(&*self.pod_watches, |it, change| it.node_changed(&change.node))
-            .run(4, Self::reconcile)
-            .await;
+            .watches(&*self.pod_watches, |it, change| it.node_changed(&change.node));
+        futures::join!(controller.run(4, Self::reconcile), again);
     }
 
     fn enqueue_where(&self, is_concerned: impl Fn(&str) -> bool) {

@@ -60,10 +60,22 @@ struct Attempt {
 #[derive(Clone, Debug, Default)]
 pub struct Surges(BTreeMap<String, Attempt>);
 
+/// A drain's wish for one more replica.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Request {
+    /// One of the pods that it is for.
+    pub pod: Arc<Pod>,
+    /// Their budget.
+    pub budget: Arc<Pdb>,
+    /// Until when the drain honours that.
+    deadline: Timestamp,
+}
+
 /// How the blockers of a drain stand once surge is taken into account.
 pub(crate) struct Plan {
-    /// One pod of each ReplicaSet that a replica is to be asked for.
-    pub due: Vec<Arc<Pod>>,
+    /// One for each ReplicaSet.
+    pub due: Vec<Request>,
     pub blockers: Vec<Blocker>,
     pub requeue: Requeue,
 }
@@ -80,7 +92,13 @@ impl Surges {
         self.0.insert(replica_set(pod).unwrap_or_default().into(), attempt);
     }
 
-    pub(crate) fn plan(&self, blockers: Vec<Blocker>, workload: &Workload, now: Timestamp) -> Plan {
+    pub(crate) fn plan(
+        &self,
+        blockers: Vec<Blocker>,
+        workload: &Workload,
+        deadline: Timestamp,
+        now: Timestamp,
+    ) -> Plan {
         let (mut due, mut held, mut times, mut podless) = (BTreeMap::new(), Vec::new(), Vec::new(), Vec::new());
         for blocker in blockers {
             for name in &blocker.pods {
@@ -92,7 +110,10 @@ impl Surges {
                         let obstacle = obstacle(pod, &workload.budgets);
                         let again = |it: &Attempt| Some(after(it.answered_at?, ASK_AGAIN_AFTER));
                         let due_at = attempt.map_or(Some(now), again).filter(|_| obstacle.is_none());
-                        due.extend(due_at.filter(|at| *at <= now).map(|_| (replica_set(pod), Arc::clone(pod))));
+                        let holder =
+                            workload.budgets.iter().find(|it| it.selects(pod) && due_at.is_some_and(|at| at <= now));
+                        let request = |it| Request { pod: Arc::clone(pod), budget: Arc::clone(it), deadline };
+                        due.extend(holder.map(|holder| (replica_set(pod), request(holder))));
                         times.extend(due_at);
                         causes(budget, obstacle.map(Into::into).or(refusal))
                     }

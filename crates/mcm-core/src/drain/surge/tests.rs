@@ -1,4 +1,4 @@
-use mcm_api::keys::annotation::SURGE;
+use mcm_api::keys::{label::SURGED_BY, taint::PRESERVED};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -11,7 +11,11 @@ fn deployment(patch: Value) -> Value {
 
 fn judge(deployment: &Value) -> Verdict {
     let facts = Facts { deployment: Some(parse(deployment.clone())), ..Facts::default() };
-    facts.judge(&pod("p", json!({})), &machine(), at(100))
+    facts.judge(&Request { pod: pod("p", json!({})), budget: with_healthy(0), deadline: at(100) }, &machine())
+}
+
+fn with_healthy(pods: i32) -> Arc<Pdb> {
+    budget("b", json!({ "minAvailable": pods }), [pods, pods, pods, 0], json!({}))
 }
 
 fn raised(deployment: &Value) -> (Value, Note) {
@@ -62,15 +66,36 @@ fn a_workload_that_must_not_grow_says_why() {
         ("RollingUpdate", vec![], vec![claim("data", "ReadWriteOncePod")], Some("claim data")),
     ] {
         let deployment = Some(parse(deployment(json!({ "spec": { "strategy": { "type": strategy } } }))));
-        let why = Facts { deployment, autoscalers, claims }.obstacle(&pod);
+        let why = Facts { deployment, autoscalers, claims }.obstacle(&pod, &with_healthy(1));
         assert_eq!(why.as_ref().map(|why| want.is_some_and(|word| why.contains(word))), want.map(|_| true), "{why:?}");
+    }
+}
+
+#[test]
+fn a_budget_over_other_workloads_too_gets_no_surge() {
+    let facts = Facts { deployment: Some(parse(deployment(json!({})))), ..Facts::default() };
+    assert!(facts.obstacle(&pod("p", json!({})), &with_healthy(2)).unwrap().contains("also covers"));
+}
+
+#[test]
+fn a_surge_is_undone_after_a_rollback_has_replaced_the_annotations() {
+    let rolled_back = with(&raised(&deployment(json!({}))).0, json!({ "metadata": { "annotations": null } }));
+    assert_eq!(undone(&rolled_back)["spec"]["replicas"], 1);
+}
+
+#[test]
+fn a_drain_that_keeps_its_vm_keeps_its_replica() {
+    let (_, note) = raised(&deployment(json!({})));
+    for spec in [json!({ "unschedulable": true }), json!({ "taints": [{ "key": PRESERVED, "effect": "NoSchedule" }] })] {
+        let node = with(&crate::fixtures::node(), json!({ "spec": spec }));
+        assert!(note.is_needed(&machine(), Some(&node), None, at(0)), "{spec}");
     }
 }
 
 #[test]
 fn the_same_number_stands_if_somebody_else_has_set_it() {
     let replicas = json!({ "f:spec": { "f:replicas": {} } });
-    let note = json!({ "f:metadata": { "f:annotations": { format!("f:{SURGE}"): {} } } });
+    let note = json!({ "f:metadata": { "f:labels": { format!("f:{SURGED_BY}"): {} } } });
     for (owners, want) in [(vec![with(&note, replicas.clone())], 1), (vec![note, replicas], 2)] {
         let entries: Value = owners.iter().map(|fields| json!({ "fieldsV1": fields })).collect();
         let stored = with(&raised(&deployment(json!({}))).0, json!({ "metadata": { "managedFields": entries } }));
@@ -101,7 +126,7 @@ fn a_replica_set_is_asked_for_once_and_a_refusal_joins_the_blockers() {
     let cause = Cause::NoEvictionsAllowed(Name::of(&*workload.budgets[0]));
     let blockers = Blocker::group(workload.pods.iter().map(|pod| (cause.clone(), Name::of(&**pod))));
     let step = |surges: &Surges, now| {
-        let plan = surges.plan(blockers.clone(), &workload, at(now));
+        let plan = surges.plan(blockers.clone(), &workload, at(999), at(now));
         (plan.due.len(), plan.blockers.iter().map(|it| it.cause.reason()).collect::<Vec<_>>().join(" "))
     };
     let mut surges = Surges::default();

@@ -66,11 +66,11 @@ pub(crate) fn step(
             return Evacuation::Done { is_empty: workload.pods.iter().all(|pod| stays(pod) || pod.is_finished) };
         }
         Progress::Wait(blockers, requeue) if rules.surges && overridden.is_none() => {
-            let plan = attempts.surges.plan(blockers, workload, now);
+            let plan = attempts.surges.plan(blockers, workload, deadline, now);
             if plan.due.is_empty() {
                 return held(snapshot, plan.blockers, requeue.or(plan.requeue));
             }
-            Next::Do(Action::Surge(plan.due, deadline))
+            Next::Do(Action::Surge(plan.due))
         }
         Progress::Wait(blockers, requeue) => return held(snapshot, blockers, requeue),
         Progress::Record(record) => Next::Do(Action::Update(Box::new(record.stored_in(snapshot.machine)))),

@@ -24,9 +24,9 @@ pub(crate) fn next(snapshot: &Snapshot) -> Option<Next> {
     if notice(machine).is_some() {
         return Some(Next::Do(Action::DeleteMachine));
     }
-    // A taint that every new Node has must not end each as it registers.
+    // One that has a notice from the start never joins, so a notice that every Node has meets the set's backoff.
     let node = snapshot.node().filter(|_| !is_joining(machine) && snapshot.connectivity.lost_at().is_none())?;
-    let found = snapshot.notices.on(node, machine)?;
+    let found = format!("Its Node has the {}.", snapshot.notices.on(node, machine)?);
     let note = || Next::update(machine, |machine| machine.set_annotation(INTERRUPTED, Some(&found)));
     Some(snapshot.live_read(&[LiveRead::Node]).unwrap_or_else(note))
 }

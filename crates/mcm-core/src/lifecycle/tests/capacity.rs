@@ -57,3 +57,13 @@ fn budgets_hold_an_interrupted_machine_only_while_its_vm_lives() {
     rig.vm_exists = false;
     assert!(rig.first("Free", 60).is_some_and(|freed_at| freed_at <= 65));
 }
+
+#[test]
+fn a_node_that_has_a_notice_from_the_start_never_joins() {
+    let mut rig = Rig::new();
+    let taint = json!({ "key": "aws-node-termination-handler/spot-itn", "effect": "NoSchedule" });
+    rig.edit_node(json!({ "spec": { "taints": [taint] } }));
+    assert!(rig.run(0).ends_with("[Pending]") && !rig.run(1).contains("DeleteMachine"));
+    assert!(rig.description().contains("counts as an interruption notice"), "{}", rig.description());
+    assert_eq!(rig.first("[Failed]", 2), Some(1200));
+}

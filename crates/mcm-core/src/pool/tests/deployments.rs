@@ -347,3 +347,18 @@ fn with_no_room_to_surge_an_old_machine_goes_first_or_the_status_says_what_helps
         assert!(!world.condition("Progressing").1.contains("maxUnavailable"));
     }
 }
+
+#[test]
+fn interruptions_freeze_a_set_only_if_they_take_the_successors_too() {
+    let mut world = World::with_deployment(4, rolling(1, 0));
+    for is_frozen in [false, true] {
+        world.now += 10;
+        let annotations = json!({ mcm_api::keys::annotation::INTERRUPTED: "" });
+        let interrupted = json!({ "metadata": { "annotations": annotations, "deletionTimestamp": at(world.now) } });
+        (world.machines.len() - 4..world.machines.len())
+            .for_each(|index| world.edit_machine(index, interrupted.clone()));
+        world.now += 1;
+        world.run();
+        assert_eq!(world.sets[0].label(mcm_api::keys::label::FREEZE).is_some(), is_frozen);
+    }
+}
