@@ -27,6 +27,7 @@ const (
 	managementHost = "management.azure.com"
 	identityToken  = "token-of-the-service-account"
 	accessToken    = "token-of-azure"
+	soldOutSize    = "Standard_SoldOut"
 )
 
 func main() {
@@ -50,6 +51,7 @@ func main() {
 		Bad:     fake.Object{"subnetInfo": nil},
 		Foreign: fake.Object{"resourceGroup": "theirs", "tags": fake.Object{"kubernetes.io-cluster-EXAMPLE": nil, "kubernetes.io-cluster-theirs": "1"}},
 		Moves:   []fake.Object{{"location": "northeurope"}, {"resourceGroup": "another"}},
+		SoldOut: fake.Object{"properties": fake.Object{"hardwareProfile": fake.Object{"vmSize": soldOutSize}}},
 	}, manager.names)
 }
 

@@ -86,6 +86,7 @@ func (m *resourceManager) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func refuse(w http.ResponseWriter, status int, code string) {
+	w.Header().Set("x-ms-error-code", code)
 	send(w, status, fake.Object{"error": fake.Object{"code": code}})
 }
 
@@ -96,6 +97,10 @@ func setState(resource fake.Object, state string) {
 func (m *resourceManager) put(w http.ResponseWriter, id resourceID, resource fake.Object) {
 	if existing := m.resources[id]; existing != nil {
 		m.begin(w, id, http.StatusOK, existing, func() {})
+		return
+	}
+	if hardware, _ := resource["properties"].(fake.Object)["hardwareProfile"].(fake.Object); hardware["vmSize"] == soldOutSize {
+		refuse(w, http.StatusConflict, "ZonalAllocationFailed")
 		return
 	}
 	resource["id"], resource["name"] = id, id.name()

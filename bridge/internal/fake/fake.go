@@ -41,6 +41,8 @@ type Setup struct {
 	Foreign Object `json:"foreign"`
 	// Moves make the class look in another place.
 	Moves []Object `json:"moves,omitempty"`
+	// SoldOut makes the class ask for what the cloud has no capacity for.
+	SoldOut Object `json:"soldOut,omitempty"`
 }
 
 var gate struct {

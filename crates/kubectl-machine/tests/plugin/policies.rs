@@ -61,3 +61,25 @@ async fn a_canary_fails_is_retried_and_is_promoted() {
     assert_eq!(site.plugin("rollout promote pool").await.succeeds(), "machinedeployment/pool promoted\n");
     site.plugin("rollout status pool").await.succeeds();
 }
+
+#[tokio::test]
+async fn a_forecast_follows_the_drain_rules_and_knows_where_surge_works() {
+    let managed = Managed::with(pool("MachineDeployment", 1, json!({}))).await;
+    let (site, (_, node)) = (&managed.site, managed.first());
+    site.block(node).await;
+    site.create([policy(json!({}))]).await;
+    let reasons = async |drain: Value| {
+        site.kubectl(&format!("patch mcp nights --type merge -p '{}'", json!({ "spec": { "drain": drain } }))).await;
+        let forecast = site.plugin("forecast -o json").await.json();
+        Value::from_iter(forecast["findings"].as_array().unwrap().iter().map(|finding| finding["reason"].clone()))
+    };
+    assert_eq!(reasons(json!({ "surge": true })).await, json!(["Surging"]));
+    site.kubectl(
+        r#"patch deployment web --type merge -p '{"spec":{"strategy":{"type":"Recreate","rollingUpdate":null}}}'"#,
+    )
+    .await;
+    assert_eq!(reasons(json!({})).await, json!(["BudgetAllowsNoEvictions", "SurgeNotPossible"]));
+    let unlabelled = json!({ "matchExpressions": [{ "key": "team", "operator": "DoesNotExist" }] });
+    let rules = json!([{ "namespaces": unlabelled, "behavior": "WaitCompleted" }]);
+    assert_eq!(reasons(json!({ "rules": rules })).await, json!(["PodNotCompleted"]));
+}

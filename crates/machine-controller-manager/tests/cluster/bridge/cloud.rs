@@ -20,7 +20,7 @@ use crate::{
 };
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Setup {
     args: Vec<String>,
     env: BTreeMap<String, String>,
@@ -29,6 +29,7 @@ pub struct Setup {
     bad: Value,
     foreign: Value,
     pub moves: Vec<Value>,
+    pub sold_out: Option<Value>,
 }
 
 struct Process(Child);

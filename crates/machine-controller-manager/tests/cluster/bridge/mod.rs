@@ -5,7 +5,7 @@ mod cloud;
 use std::{collections::BTreeSet, time::Duration};
 
 use mcm_sandbox::{Controller, Signal, cloud::NodeNames};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::cloud::Bridged;
 use crate::{
@@ -62,6 +62,7 @@ async fn check(name: &'static str) {
     pool.settles(1, "small").await;
     pool.rolls_and_repairs().await;
     pool.keeps_a_vm_whose_class_looks_elsewhere().await;
+    pool.falls_back(class).await;
 
     let vms = world.cloud.vms();
     let booted: Vec<_> = vms.iter().map(|vm| vm.machine()).filter(|name| name.starts_with("pool-")).collect();
@@ -136,6 +137,17 @@ impl Pool<'_> {
         world.vm(&sick).set_condition("KernelDeadlock", "True", Duration::ZERO).await.unwrap();
         world.gone("Machine", &sick).await;
         self.settles(1, "large").await;
+    }
+
+    async fn falls_back(&mut self, class: Value) {
+        let (world, Some(sold_out)) = (self.world, self.cloud.setup.sold_out.clone()) else { return };
+        let annotations = json!({ mcm_api::keys::annotation::FALLBACK_CLASSES: "large" });
+        let edit = json!({ "metadata": { "annotations": annotations }, "providerSpec": sold_out });
+        world.kube.create("MachineClass", "sold-out", merged(class, edit)).await;
+        world.running("spare", json!({ "spec": { "class": { "name": "sold-out" } } })).await;
+        assert_eq!(self.settles(1, "large").await, ["spare"]);
+        world.kube.delete("Machine", "spare").await;
+        self.settles(0, "large").await;
     }
 
     /// The kubelet is stopped, so that only the provider can tell that the VM is still there.

@@ -86,7 +86,8 @@ fn a_surge_is_undone_after_a_rollback_has_replaced_the_annotations() {
 #[test]
 fn a_drain_that_keeps_its_vm_keeps_its_replica() {
     let (_, note) = raised(&deployment(json!({})));
-    for spec in [json!({ "unschedulable": true }), json!({ "taints": [{ "key": PRESERVED, "effect": "NoSchedule" }] })] {
+    for spec in [json!({ "unschedulable": true }), json!({ "taints": [{ "key": PRESERVED, "effect": "NoSchedule" }] })]
+    {
         let node = with(&crate::fixtures::node(), json!({ "spec": spec }));
         assert!(note.is_needed(&machine(), Some(&node), None, at(0)), "{spec}");
     }

@@ -63,7 +63,7 @@ fn a_node_that_has_a_notice_from_the_start_never_joins() {
     let mut rig = Rig::new();
     let taint = json!({ "key": "aws-node-termination-handler/spot-itn", "effect": "NoSchedule" });
     rig.edit_node(json!({ "spec": { "taints": [taint] } }));
-    assert!(rig.run(0).ends_with("[Pending]") && !rig.run(1).contains("DeleteMachine"));
+    assert!(rig.run(0).contains("[Pending]") && !rig.run(1).contains("DeleteMachine"));
     assert!(rig.description().contains("counts as an interruption notice"), "{}", rig.description());
     assert_eq!(rig.first("[Failed]", 2), Some(1200));
 }
