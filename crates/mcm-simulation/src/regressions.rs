@@ -78,3 +78,27 @@ fn a_healthy_pool_converges_beside_a_broken_class_and_the_checker_would_tell_if_
     assert_sound([Fault::Throttled, Fault::Hung].map(|fault| beside("v1", fault)));
     assert_eq!(beside(HEALTHY, Fault::Refused).run().violation.map(|it| it.rule), Some(Rule::Isolation));
 }
+
+#[test]
+fn a_rollout_under_a_policy_does_not_take_what_an_outage_keeps_from_the_autoscaler() {
+    let acts = [
+        (Act::Policy(json!({})), 30),
+        (Act::Outage(secs(400)), 60),
+        (Act::To(0, MachineAct::Autoscale), 30),
+        (Act::Roll("v2"), 60),
+    ];
+    let mut plan = pool(5, &acts);
+    plan.pool["strategy"] = rolling(0, 1);
+    assert_sound([plan]);
+}
+
+#[test]
+fn a_policy_that_the_cache_has_not_seen_holds_the_first_step_of_a_rollout() {
+    let frozen = json!({ "freezes": crate::policy::freeze(secs(0), secs(9000)) });
+    let acts = [(Act::Lag(Kind::Policy, secs(80)), 0), (Act::Policy(frozen), 30), (Act::Roll("v2"), 60)];
+    assert_sound([crate::plan::in_place(0), rolling(0, 1)].map(|strategy| {
+        let mut plan = pool(2, &acts);
+        plan.pool["strategy"] = strategy;
+        plan
+    }));
+}

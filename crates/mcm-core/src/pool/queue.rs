@@ -15,7 +15,7 @@ use mcm_api::{
 };
 
 use super::{
-    canary, protection,
+    autoscaler, canary, protection,
     snapshot::Snapshot,
     step::{LiveRead, Operation, RetryKey, Stage, Step},
 };
@@ -294,6 +294,10 @@ fn can_be_taken(pool: &Snapshot, machine: &Machine, cause: Cause) -> bool {
     match cause {
         Cause::UnderWay => true,
         _ if pool.errors.of(machine).is_some() || machine.label(UPDATE_RESULT).is_some() => false,
+        // An outage holds the autoscaler's removal, and no other cause must carry that out.
+        _ if autoscaler::is_chosen(pool, machine) && pool.limits().outage_hold(pool.outage(), pool.now).is_some() => {
+            false
+        }
         _ if pool.sets.iter().any(|member| member.problem.is_some() && is_in(member)) => false,
         Cause::InPlaceUpdate => *machine.phase() == Phase::Running && pool.node_of(machine).is_some(),
         // One that is unhealthy is left to its repair.

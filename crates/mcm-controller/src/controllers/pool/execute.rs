@@ -3,10 +3,13 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{StreamExt, future::join_all, stream};
-use mcm_api::{Machine, MachineSet, Metadata, OperationType, Phase, Removal};
+use mcm_api::{Machine, MachineDeployment, MachineSet, Metadata, OperationType, Phase, Removal};
 use mcm_core::{
     kit::Event,
-    model::membership::PoolObjects,
+    model::{
+        membership::{Member, PoolObjects},
+        rollout::same_template,
+    },
     pool::{Action, Edit, LiveRead, machine_name, new_machine},
     text::some_of,
 };
@@ -84,8 +87,13 @@ impl Reconcile<'_> {
         if read == LiveRead::Owners {
             return self.read_owners(pool).await;
         }
-        // A policy that has just been applied holds a rollout, so it must not be missed either.
-        if pool.deployment.as_deref().is_some_and(|it| pool.members.len() > 1 || caches.terms_of(it).is_some()) {
+        // A policy that has just been applied holds a rollout, so it must not be missed either. This read may come
+        // before the rollout's set is made.
+        let is_rolling = |deployment: &MachineDeployment| {
+            let is_old = |member: &Member| !same_template(&member.set.spec.template, &deployment.spec.template);
+            pool.members.len() > 1 || pool.members.iter().any(is_old)
+        };
+        if pool.deployment.as_deref().is_some_and(|it| is_rolling(it) || caches.terms_of(it).is_some()) {
             caches.read_policies_live().await?;
         }
         if read == LiveRead::Budget {
