@@ -30,6 +30,7 @@ const CONTROLLER: Layers = &[
         "controllers::policy",
         "controllers::class",
         "controllers::orphans",
+        "controllers::surge",
         "controllers::taint_eviction",
     ],
     &["controllers::config"],

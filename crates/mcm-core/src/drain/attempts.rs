@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use mcm_api::Metadata;
 
 use super::{
-    blocker::Cause, diagnosis::diagnose, record::Volume, refusal::Refusal, rules::Namespaces, successors::Successors,
+    Namespaces, blocker::Cause, diagnosis::diagnose, record::Volume, refusal::Refusal, successors::Successors,
     surge::Surges,
 };
 use crate::{

@@ -8,7 +8,6 @@ mod plan;
 mod pods;
 mod record;
 mod refusal;
-mod rules;
 mod successors;
 pub mod surge;
 mod terms;
@@ -23,6 +22,7 @@ pub(crate) use diagnosis::with_lost_evictions;
 pub use input::{Drain, Progress, Workload};
 pub use record::{Departure, Hooks, Record, Volume};
 pub use refusal::Refusal;
-pub(crate) use rules::{Behavior, Rule};
-pub use rules::{Namespaces, Rules};
 pub use terms::{Override, dead_at, deadline, hooks, is_forced};
+
+pub(crate) use crate::policy::drain_rules::Behavior;
+pub use crate::policy::drain_rules::{Namespaces, Rules};

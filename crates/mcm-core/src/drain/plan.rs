@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use mcm_api::Metadata;
 
 use super::{
+    Behavior, Rules,
     attempts::{Request, Verb, charged},
     blocker::{Blocker, Cause},
     diagnosis::{diagnose, with_lost_evictions},
@@ -13,7 +14,6 @@ use super::{
     pods::{Drainer, QUIET},
     record::Departure,
     refusal::Refusal,
-    rules::{Behavior, Rules},
     terms::Override,
 };
 use crate::{

@@ -5,11 +5,7 @@ use std::{ops::Deref, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use mcm_api::Metadata;
 
-use super::{
-    attempts::Verb,
-    input::Drain,
-    rules::{Behavior, Rules},
-};
+use super::{Behavior, Rules, attempts::Verb, input::Drain};
 use crate::{
     kit::ParseErrors,
     model::health::bad_conditions,

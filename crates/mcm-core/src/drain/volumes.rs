@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use mcm_api::Metadata;
 
 use super::{
+    Behavior,
     attempts::{Request, Verb},
     blocker::{Blocker, Cause},
     input::Progress,
     pods::Drainer,
     record::{Departure, Record, Volume},
-    rules::Behavior,
     terms::Override,
 };
 use crate::{

@@ -1,6 +1,7 @@
 //! What MachinePolicies ask of a pool: when it may be disrupted, how much at a time, and what protects a Machine.
 
 mod budget;
+pub(crate) mod drain_rules;
 mod protection;
 mod schedule;
 mod status;

@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use mcm_api::{Machine, Metadata};
 
 use super::{
+    drain_rules,
     schedule::{self, Closure, Schedule},
     validate::{CanaryTerms, Policy, Rules},
 };
 use crate::{
-    drain,
     model::validate::Invalid,
     text::hash,
     time::{after, to_seconds},
@@ -97,10 +97,10 @@ impl Terms {
     }
 
     /// How the pool's Nodes are drained.
-    pub fn drain_rules(&self) -> drain::Rules {
+    pub fn drain_rules(&self) -> drain_rules::Rules {
         let rules = self.0.iter().map(|policy| &policy.drain_rules).find(|rules| !rules.is_empty());
         let surges = self.0.iter().find_map(|policy| policy.surges).unwrap_or(false);
-        drain::Rules { rules: rules.cloned().unwrap_or_default(), surges }
+        drain_rules::Rules { rules: rules.cloned().unwrap_or_default(), surges }
     }
 
     pub(crate) fn protection_timeout(&self) -> Option<Duration> {

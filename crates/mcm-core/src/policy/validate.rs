@@ -11,9 +11,11 @@ use k8s_openapi::apimachinery::pkg::{apis::meta::v1 as meta, util::intstr::IntOr
 use kube_core::Selector;
 use mcm_api::{MachinePolicy, MachinePolicySpec, Metadata};
 
-use super::schedule::{Freeze, Schedule, Window};
+use super::{
+    drain_rules::Rule,
+    schedule::{Freeze, Schedule, Window},
+};
 use crate::{
-    drain::Rule,
     kit::{
         Observed,
         amount::{Round, resolve},

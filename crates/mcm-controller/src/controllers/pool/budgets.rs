@@ -3,28 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use mcm_api::{Machine, MachineDeployment, Metadata, StrategyType, keys::label::UPDATE_SELECTED};
-use mcm_core::policy::{Budgets, Demand, Grant, Policy, Terms, count_disrupted};
-use parking_lot::Mutex;
+use mcm_core::policy::{Demand, Grant, Policy, Terms, count_disrupted};
 use tokio::time::sleep;
 
-use super::{
-    PoolController, Reconcile,
-    watches::{GATHER, deployment_key},
-};
-use crate::{
-    cluster::{Result, index},
-    runtime::Locks,
-};
+use super::{PoolController, Reconcile, keys::deployment_key, watches::GATHER};
+use crate::cluster::{Result, index};
 
 /// A write that got no answer takes effect within this time, or never.
 const WRITE_SETTLES_WITHIN: Duration = Duration::from_secs(40);
-
-#[derive(Default)]
-pub(crate) struct SharedBudgets {
-    budgets: Mutex<Budgets>,
-    /// One is held from the fresh count of all pools until the disruption that rests on it has begun.
-    locks: Locks,
-}
 
 impl PoolController {
     /// Records a pool's demand, and gives its share.

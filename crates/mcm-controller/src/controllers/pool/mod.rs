@@ -2,6 +2,7 @@
 
 mod budgets;
 mod execute;
+mod keys;
 mod metrics;
 mod pods;
 mod removals;
@@ -20,7 +21,7 @@ use mcm_core::{
         membership::{PoolObjects, PoolState},
         ownership,
     },
-    policy::{self, PoolReport, Terms},
+    policy::{self, Budgets, PoolReport, Terms},
     pool::{self, Action, LiveRead, LocalState, Operation, RetryKey, Snapshot, Step},
     settings::Settings,
     view::Node,
@@ -32,12 +33,11 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use self::budgets::SharedBudgets;
 use super::config::Config;
 use crate::{
     cluster::{Api, Caches, ConnectivityMonitor, Error, EventRecorder, LocalStore, index},
     provider::Cloud,
-    runtime::{Guard, Policy, Queue, Runtime},
+    runtime::{Guard, Locks, Policy, Queue, Runtime},
 };
 
 /// After so many steps of one kind, a reconcile reports its status and lets other pools have their turn.
@@ -58,6 +58,13 @@ pub(crate) struct Tracked {
     restless: u32,
     /// By cause: how many of its Machines' deletions have begun.
     removed: BTreeMap<String, u64>,
+}
+
+#[derive(Default)]
+pub(crate) struct SharedBudgets {
+    budgets: Mutex<Budgets>,
+    /// One is held from the fresh count of all pools until the disruption that rests on it has begun.
+    locks: Locks,
 }
 
 pub(crate) struct PoolController {
@@ -123,7 +130,7 @@ impl PoolController {
     }
 
     fn report(&self, key: &str, report: Option<PoolReport>) {
-        if let Some(name) = watches::deployment_name(key) {
+        if let Some(name) = keys::deployment_name(key) {
             self.reports.set(name, report);
         }
     }

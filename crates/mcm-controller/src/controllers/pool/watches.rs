@@ -7,26 +7,17 @@ use mcm_core::{model::membership::PoolObjects, view::Node};
 use tokio::time::Instant;
 
 use super::PoolController;
+use super::keys::{deployment_key, deployment_name};
 use crate::{
     cluster::{Change, index},
     runtime::{Controller, TEN_MINUTES},
 };
 
-const DEPLOYMENT: &str = "MachineDeployment/";
 const SET: &str = "MachineSet/";
 /// For how long changes are gathered before a reconcile.
 pub(super) const GATHER: Duration = Duration::from_millis(20);
 /// Each repair waits for the one before it, so a pool takes it up sooner. Not at once: many VMs may vanish together.
 const REPAIR_SPEED_UP: u32 = 8;
-
-pub(super) fn deployment_key(name: &str) -> String {
-    format!("{DEPLOYMENT}{name}")
-}
-
-/// The name of the pool's deployment, if it has one.
-pub(super) fn deployment_name(key: &str) -> Option<&str> {
-    key.strip_prefix(DEPLOYMENT)
-}
 
 impl PoolController {
     pub(super) fn watch(self: &Arc<Self>) -> Controller<'_, Self> {

@@ -16,7 +16,7 @@ use mcm_api::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Request, replica_set};
+use super::requests::{Request, replica_set};
 use crate::{
     time::{after, to_seconds},
     view::{Name, Node, Pdb, Pod},

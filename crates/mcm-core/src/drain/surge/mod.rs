@@ -1,6 +1,7 @@
 //! One more replica for a Deployment whose budget has none to spare, until its pod has moved.
 
 mod deployment;
+mod requests;
 #[cfg(test)]
 mod tests;
 
@@ -8,7 +9,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use deployment::{Autoscaler, Claim, Deployment, Facts, Note, Verdict};
 use jiff::Timestamp;
-use mcm_api::Metadata;
+use requests::{Attempt, replica_set};
+pub use requests::{Request, Surges};
 
 use super::{
     attempts::charged,
@@ -43,35 +45,6 @@ pub(crate) fn obstacle(pod: &Pod, budgets: &[Arc<Pdb>]) -> Option<&'static str> 
     }
 }
 
-/// The UID of the pod's ReplicaSet.
-fn replica_set(pod: &Pod) -> Option<&str> {
-    pod.controller().filter(|owner| owner.kind == "ReplicaSet").map(|owner| owner.uid.as_str())
-}
-
-#[derive(Clone, Debug, Default)]
-struct Attempt {
-    /// Why there is no further replica. It stays while the next request is in flight.
-    refusal: Option<String>,
-    /// `None` while a request is in flight.
-    answered_at: Option<Timestamp>,
-}
-
-/// What one drain has asked for, by ReplicaSet. A restart may lose it.
-#[derive(Clone, Debug, Default)]
-pub struct Surges(BTreeMap<String, Attempt>);
-
-/// A drain's wish for one more replica.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Request {
-    /// One of the pods that it is for.
-    pub pod: Arc<Pod>,
-    /// Their budget.
-    pub budget: Arc<Pdb>,
-    /// Until when the drain honours that.
-    deadline: Timestamp,
-}
-
 /// How the blockers of a drain stand once surge is taken into account.
 pub(crate) struct Plan {
     /// One for each ReplicaSet.
@@ -81,17 +54,6 @@ pub(crate) struct Plan {
 }
 
 impl Surges {
-    /// Records that a replica is being asked for.
-    pub fn begin(&mut self, pod: &Pod) {
-        self.0.entry(replica_set(pod).unwrap_or_default().into()).or_default().answered_at = None;
-    }
-
-    /// Records that there is one, or why not.
-    pub fn finish(&mut self, pod: &Pod, answer: Result<(), String>, now: Timestamp) {
-        let attempt = Attempt { refusal: answer.err(), answered_at: Some(now) };
-        self.0.insert(replica_set(pod).unwrap_or_default().into(), attempt);
-    }
-
     pub(crate) fn plan(
         &self,
         blockers: Vec<Blocker>,

@@ -90,7 +90,7 @@ impl Rules {
     }
 
     /// The lowest order that any pod can have.
-    pub(super) fn lowest_order(&self) -> i32 {
+    pub(crate) fn lowest_order(&self) -> i32 {
         self.rules.iter().map(|rule| rule.order).fold(0, i32::min)
     }
 
