@@ -1,6 +1,7 @@
 //! The kubectl commands that the demo runs and the sandbox suggests, as a user would type them.
 
 pub const APPLY_CLASSES: &str = "apply -f examples/machine-class.yaml";
+pub const DELETE_WORKLOAD: &str = "delete -f examples/workload.yaml";
 pub const APPLY_CANARY: &str = "apply -f examples/policies/canary.yaml";
 pub const APPLY_MACHINE: &str = "apply -f examples/machine.yaml";
 pub const APPLY_POOL: &str = "apply -f examples/machine-deployment.yaml";

@@ -6,11 +6,13 @@ use mcm_api::keys::condition::PROGRESSING;
 use super::pool::{POOL, REPLICAS, serving};
 use super::scene::{Scene, named};
 use super::stage::Stage;
-use crate::commands::{APPLY_CANARY, ROLL_POOL_AGAIN, SHOW_FLEET};
+use crate::commands::{APPLY_CANARY, DELETE_WORKLOAD, ROLL_POOL_AGAIN, SHOW_FLEET};
 
 pub async fn fail(stage: &Stage<'_>) -> Result<()> {
     stage.begin("A canary fails, and is undone");
     stage.say("A MachinePolicy has each new template tried on one Machine first.");
+    // A pod on the dead canary would hold its drain for five minutes.
+    stage.act(DELETE_WORKLOAD).await?;
     stage.act(APPLY_CANARY).await?;
     stage.act(ROLL_POOL_AGAIN).await?;
     stage.until("the canary is watched", |scene| progresses_as(scene, "CanarySoaking")).await?;
