@@ -75,11 +75,6 @@ pub struct Rules {
 impl Rules {
     pub(crate) const NONE: &Self = &Self { rules: Vec::new(), surges: false };
 
-    /// Whether they leave drains as they are without a policy.
-    pub fn is_empty(&self) -> bool {
-        self.rules.is_empty() && !self.surges
-    }
-
     /// The namespaces that must be read before it is known what becomes of these pods.
     pub fn unread<'a>(&self, pods: impl IntoIterator<Item = &'a Pod>, namespaces: &Namespaces) -> BTreeSet<String> {
         let is_unknown = |pod: &&Pod| {
