@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help tools build crds docs lint semver lint-aws audit test package image test-aws lint-bridge test-bridge-library test-bridge test-vms test-install test-upstream demo sandbox release simulate replay soak bench
+.PHONY: help tools build crds docs lint semver lint-aws audit test package image test-aws lint-bridge test-bridge-library test-bridge test-vms test-install test-upstream test-autoscaler demo sandbox release simulate replay soak bench bench-autoscaler
 
 # Always the whole workspace: Cargo then picks the same features each time, and builds nothing twice.
 WORKSPACE := --workspace --locked
@@ -7,7 +7,7 @@ BINARIES := $(or $(CARGO_TARGET_DIR),target)/debug
 OPTIMIZED := $(or $(CARGO_TARGET_DIR),target)/release
 ARCHIVES := $(or $(CARGO_TARGET_DIR),target)/images
 BRIDGES := azure vsphere ironcore-metal
-IMAGES := machine-controller-manager mcm-provider-aws $(addprefix mcm-bridge-,$(BRIDGES))
+IMAGES := machine-controller-manager mcm-autoscaler mcm-provider-aws $(addprefix mcm-bridge-,$(BRIDGES))
 CHART := charts/machine-controller-manager
 RELEASE := 917585d
 VERSION = $(shell sed -n 's/^appVersion: "\?\([^"]*\)"\?/\1/p' $(CHART)/Chart.yaml)
@@ -44,7 +44,7 @@ lint: ## Check formatting, clippy, the layers, rustdoc, scripts, Python, the rel
 	.tools/bin/shellcheck hack/*.sh hack/release/*.sh .ci/run hack/guest/*.sh hack/guest/root/init hack/guest/root/usr/local/bin/*
 	.tools/bin/cargo-deny --locked check licenses bans sources
 	.tools/bin/helm lint --strict --quiet $(CHART) --set provider.builtIn=true
-	.tools/bin/helm lint --strict --quiet $(CHART) --values $(CHART)/tests/everything.yaml
+	.tools/bin/helm lint --strict --quiet $(CHART) --values $(CHART)/tests/everything.yaml --set autoscaler.enabled=true
 	.tools/bin/promtool check rules $(CHART)/files/alerts.yaml
 	.tools/bin/promtool test rules $(CHART)/tests/alerts.yaml
 
@@ -103,6 +103,10 @@ test-upstream: tools ## Move a pool between upstream and this controller; docs/t
 	$(foreach name,UPSTREAM_MANAGER UPSTREAM_MACHINE_CONTROLLER UPSTREAM_CRDS,$(if $($(name)),$(name)='$(abspath $($(name)))')) \
 		cargo test $(WORKSPACE) --test cluster -- --ignored upstream::
 
+test-autoscaler: tools build ## Scale pools with the standard autoscaler; CLUSTER_AUTOSCALER is the path of its binary
+	$(if $(CLUSTER_AUTOSCALER),CLUSTER_AUTOSCALER='$(abspath $(CLUSTER_AUTOSCALER))') \
+		cargo test $(WORKSPACE) --test cluster -- --ignored autoscaler::standard::
+
 demo: tools build ## Watch a Machine's life and a rolling update, in under a minute
 	@$(BINARIES)/mcm-sandbox demo
 
@@ -140,3 +144,7 @@ soak: tools release release-mcm-sandbox ## Roll 100 Machines for ten minutes whi
 
 bench: tools release release-mcm-sandbox ## Measure 1,000 Machines with 10,000 pods; ARGS=--help lists the options
 	@$(OPTIMIZED)/mcm-sandbox bench $(ARGS)
+
+bench-autoscaler: tools release-mcm-autoscaler ## Time the autoscaler's calls with 5,000 Machines
+	MCM_AUTOSCALER=$(abspath $(OPTIMIZED))/mcm-autoscaler \
+		cargo test $(WORKSPACE) --test cluster -- --ignored --nocapture autoscaler::scale::

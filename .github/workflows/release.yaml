@@ -17,7 +17,7 @@ defaults:
 env:
   REGISTRY: ${{ vars.REGISTRY }}
   REPOSITORY_URL: ${{ github.server_url }}/${{ github.repository }}
-  IMAGE_NAMES: machine-controller-manager mcm-provider-aws
+  IMAGE_NAMES: machine-controller-manager mcm-autoscaler mcm-provider-aws
 
 jobs:
   check:

@@ -55,6 +55,43 @@ target:
   # Whom the target cluster's roles are bound to, as in a RoleBinding. Empty: the ServiceAccount.
   subjects: []
 
+# Scales the pools that have a least and a greatest size. See docs/autoscaling.md.
+autoscaler:
+  # Runs mcm-autoscaler and the standard cluster autoscaler in one pod. That pod has the controller's security contexts,
+  # pull secrets, priority, nodeSelector, tolerations and affinity.
+  enabled: false
+  # Empty: mcm-autoscaler, beside the controller's image and with the same tag.
+  image: ""
+  # Further flags of mcm-autoscaler, such as --gpu-label=example.com/gpu.
+  extraArgs: []
+  # The limit fits 5,000 Machines.
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
+    limits:
+      memory: 128Mi
+  clusterAutoscaler:
+    # False: you run the standard autoscaler yourself, and it dials a Service with mutual TLS. That needs tlsSecret.
+    enabled: true
+    # Its minor version must be the target cluster's. Empty: cluster-autoscaler:v1.MINOR.0 for the cluster that the chart
+    # is installed in, beside the controller's image.
+    image: ""
+    # Its further flags, such as --scale-down-unneeded-time=5m.
+    extraArgs: []
+    resources:
+      requests:
+        cpu: 50m
+        memory: 300Mi
+  # Only without clusterAutoscaler: a Secret with tls.crt, tls.key, and the CA of the autoscaler's certificate as ca.crt.
+  tlsSecret: ""
+  # With a separate target cluster, the pod has its own identity there. These are as under `target` above.
+  target:
+    kubeconfigSecret:
+      name: ""
+      key: kubeconfig
+    subjects: []
+
 crds:
   # Installs and upgrades the CRDs. Uninstalling never removes them. Only one release in a cluster can have this on.
   install: true

@@ -18,7 +18,7 @@ secret: {secretName: metal-kubeconfig}
 {{- $given := deepCopy (.Values.provider.sidecar | default dict) }}
 {{- with .Values.provider.bridge }}
 {{- $image := $.Values.image }}
-{{- $repository := regexReplaceAllLiteral `[^/]+$` $image.repository (printf "mcm-bridge-%s" .) }}
+{{- $repository := include "mcm.siblingRepository" (list $ (printf "mcm-bridge-%s" .)) }}
 {{- $_ := set $container "image" (printf "%s:%s" $repository ($image.tag | default $.Chart.AppVersion)) }}
 {{- $_ := set $container "imagePullPolicy" $image.pullPolicy }}
 {{- $_ := set $container "terminationMessagePolicy" "FallbackToLogsOnError" }}

@@ -68,6 +68,11 @@ labels:
 {{- mergeOverwrite $defaults (last .) | list | toYaml }}
 {{- end }}
 
+{{/* The repository of another image, beside the controller's. Takes a list: the root, and the image's name. */}}
+{{- define "mcm.siblingRepository" -}}
+{{ regexReplaceAllLiteral `[^/]+$` (first .).Values.image.repository (last .) }}
+{{- end }}
+
 {{/* The controllers that run, as --controllers takes them. */}}
 {{- define "mcm.controllers" -}}
 {{- $names := list }}
@@ -109,6 +114,23 @@ labels:
 {{/* Fails with a sentence. Takes a list: the value's path, what was given, and what is wanted. */}}
 {{- define "mcm.refuse" -}}
 {{- fail (printf "%s is %s, but must be %s." (index . 0) (index . 1 | toRawJson) (index . 2)) }}
+{{- end }}
+
+{{/*
+Refuses an item that is no flag, or one that the chart sets. Takes a list: the path of the items, the items, an example,
+and a map from each such flag to the value that sets it.
+*/}}
+{{- define "mcm.requireFlags" -}}
+{{- $path := index . 0 }}
+{{- range $index, $argument := index . 1 }}
+{{- if not (hasPrefix "--" $argument) }}
+{{- include "mcm.refuse" (list (printf "%s[%d]" $path $index) $argument (printf "a flag with two hyphens and any value in the same item, such as %s" (index $ 2))) }}
+{{- end }}
+{{- $flag := splitList "=" $argument | first | trimPrefix "--" | replace "_" "-" }}
+{{- with get (index $ 3) $flag }}
+{{- fail (printf "%s: --%s is set through %s" $path $flag .) }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{/* Refuses an entry that is not a string. Takes a list: the map's path, and the map. */}}

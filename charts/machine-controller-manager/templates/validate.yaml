@@ -28,11 +28,6 @@
 {{- end }}
 {{- end }}
 {{- end }}
-{{- range $index, $argument := .Values.extraArgs }}
-{{- if not (hasPrefix "--" $argument) }}
-{{- include "mcm.refuse" (list (printf "extraArgs[%d]" $index) $argument "a flag with two hyphens and any value in the same item, such as --machine-drain-timeout=1h") }}
-{{- end }}
-{{- end }}
 {{- if not (regexMatch `^([0-9]+[hms])+$` $metrics.serviceMonitor.interval) }}
 {{- include "mcm.refuse" (list "metrics.serviceMonitor.interval" $metrics.serviceMonitor.interval "a duration in whole hours, minutes and seconds, such as 30s or 1m30s") }}
 {{- end }}
@@ -83,9 +78,4 @@
 {{- end }}
 {{- /* The roles, probes and volumes follow these values, and would not follow the flags. */}}
 {{- $values := dict "namespace" "the release's namespace" "controllers" "controllers" "leader-elect" "leaderElection" "port" "metrics.port" "control-kubeconfig" "target" "target-kubeconfig" "target" }}
-{{- range .Values.extraArgs }}
-{{- $flag := splitList "=" . | first | trimPrefix "--" | replace "_" "-" }}
-{{- with get $values $flag }}
-{{- fail (printf "extraArgs: --%s is set through %s" $flag .) }}
-{{- end }}
-{{- end }}
+{{- include "mcm.requireFlags" (list "extraArgs" .Values.extraArgs "--machine-drain-timeout=1h" $values) }}

@@ -1,5 +1,5 @@
-# Values that turn every option on, for `make lint` and the tests. Only hostNetwork is left out, as a restricted pod
-# cannot have it.
+# Values that turn every option on, for `make lint` and the tests. hostNetwork is left out, as a restricted pod
+# cannot have it, and the autoscaler, which is checked on top of these.
 image:
   digest: sha256:0000000000000000000000000000000000000000000000000000000000000000
 imagePullSecrets: [{name: pull}]

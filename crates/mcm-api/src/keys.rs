@@ -107,6 +107,10 @@ pub mod annotation {
     /// On a class, if true: it lists a VM that no Machine owns, so it stays until that VM is gone.
     pub const HAS_ORPHANS: &str = "machine.sapcloud.io/has-orphans";
 
+    /// On a deployment: the fewest Machines that the standard cluster autoscaler leaves it.
+    pub const MIN_SIZE: &str = "machine.sapcloud.io/autoscaler-min-size";
+    /// On a deployment: the most that it gives it. With both, the deployment is a node group.
+    pub const MAX_SIZE: &str = "machine.sapcloud.io/autoscaler-max-size";
     /// On a deployment: the Machines that the autoscaler wants removed, as `NAME` or `NAME~TIME`, comma-separated.
     pub const TRIGGER_DELETION: &str = "node.machine.sapcloud.io/trigger-deletion-by-mcm";
     /// On a deployment: those of [`TRIGGER_DELETION`] that a user named and no autoscaler, comma-separated.

@@ -32,6 +32,14 @@ pub use clap;
 use mcm_provider::Provider;
 pub use runtime::Clock;
 
+/// Deployments as node groups of the standard cluster autoscaler. `mcm-autoscaler` puts gRPC in front of this.
+pub mod node_groups {
+    pub use crate::{
+        app::{node_groups::run, server::listen},
+        controllers::node_group::{Error, Group, NodeGroups},
+    };
+}
+
 /// Parses the command line, and runs the controllers with this provider until the process is told to stop.
 pub fn run(provider: impl Provider) -> ExitCode {
     run_with(async |_: app::flags::NoFlags| Ok::<_, Infallible>(provider))

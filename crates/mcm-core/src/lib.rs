@@ -12,6 +12,7 @@ mod fixtures;
 pub mod kit;
 pub mod lifecycle;
 pub mod model;
+pub mod node_group;
 pub mod orphans;
 pub mod policy;
 pub mod pool;

@@ -14,7 +14,7 @@ type Layers = &'static [&'static [&'static str]];
 
 const CORE: Layers = &[
     &["compat"],
-    &["lifecycle", "pool", "forecast", "orphans", "taints"],
+    &["lifecycle", "pool", "node_group", "forecast", "orphans", "taints"],
     &["disruption", "drain", "class"],
     &["policy"],
     &["model"],
@@ -29,6 +29,7 @@ const CONTROLLER: Layers = &[
         "controllers::pool",
         "controllers::policy",
         "controllers::class",
+        "controllers::node_group",
         "controllers::orphans",
         "controllers::surge",
         "controllers::taint_eviction",

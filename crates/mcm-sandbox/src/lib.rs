@@ -5,6 +5,7 @@
 //! | [`ControlPlane`] | A real etcd, kube-apiserver, kube-controller-manager and kube-scheduler, with an audit log. |
 //! | [`Cloud`] | A server of the HTTP provider protocol, with scripted faults. Its VMs act as kubelets. |
 //! | [`Controller`] | The controller under test, as a process that can be signalled. |
+//! | [`Program`] | Any other program, such as a neighbour of the controller. |
 //! | [`Link`] | A network path that can be cut and healed. |
 //! | [`wait_for`], [`holds_for`] | Conditions with a deadline. |
 //!
@@ -41,6 +42,7 @@ mod http;
 mod link;
 mod loopback;
 mod process;
+mod program;
 mod scratch;
 mod tools;
 mod wait;
@@ -51,6 +53,7 @@ pub use controller::{Controller, ControllerBuilder};
 pub use error::{Error, Result};
 pub use link::Link;
 pub use process::Signal;
+pub use program::Program;
 pub use tools::find_tool;
 pub use wait::{Observation, holds_for, wait_for};
 

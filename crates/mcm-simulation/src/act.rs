@@ -7,6 +7,7 @@ use mcm_api::keys::{annotation, label};
 use serde_json::{Value, json};
 
 use crate::{
+    autoscaler::Call,
     cluster::{Kind, Object},
     flags::API_KEY,
     policy::Protector,
@@ -72,6 +73,8 @@ pub(crate) enum Act {
     FallBack(&'static str, &'static str),
     /// The Deployment with no replica to spare is made, or scaled by its user.
     ScaleSolo(usize),
+    /// The standard autoscaler calls the node groups.
+    Autoscaler(Call),
 }
 
 /// Something that happens to one Machine, its Node or its VM.
@@ -182,6 +185,7 @@ impl World {
                 self.cluster.edit(Kind::Class, class, json!({ "metadata": { "annotations": annotations } }));
             }
             Act::ScaleSolo(replicas) => self.scale_solo(replicas),
+            Act::Autoscaler(call) => self.autoscaler_calls.push_back(call),
             Act::AutoscaleDying => {
                 let dying = self.machines().find(|machine| machine.is_deleting()).cloned();
                 dying.into_iter().for_each(|machine| self.autoscale(&machine));
@@ -272,6 +276,7 @@ impl World {
         (conditions.profile.crash, conditions.profile.fault) = (0.0, 0.0);
         (conditions.lags, conditions.skips, conditions.create_faults) = Default::default();
         self.vms.iter_mut().for_each(|vm| vm.hangs = false);
+        self.autoscaler_calls.clear();
         self.excuse_for(secs(30));
         self.perform(&Act::Pause(false));
         self.perform(&Act::DeleteCopies);

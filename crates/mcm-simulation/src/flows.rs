@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     Plan, Sabotage,
     act::{Act, MachineAct},
+    autoscaler::Call,
     plan::{in_place, rolling},
     policy::{Protector, windows},
     time::secs,
@@ -45,6 +46,8 @@ pub enum Flow {
     Interruption,
     /// The only replica of a Deployment moves, although its budget can spare none.
     Surge,
+    /// The autoscaler adds a Machine, gives one up that finds no capacity, and removes a Node.
+    Autoscale,
 }
 
 fn scene(replicas: usize, strategy: Value, acts: impl IntoIterator<Item = (Act, Duration)>) -> Plan {
@@ -114,6 +117,17 @@ impl Flow {
                 let acts = [(Act::ScaleSolo(1), 30), (Act::To(0, MachineAct::Replace(true)), 0)];
                 Plan { web_pods: 0, ..under(json!({ "drain": { "surge": true } }), 1, &acts) }
             }
+            Self::Autoscale => {
+                let call = |call, pause| (Act::Autoscaler(call), pause);
+                let acts = [
+                    call(Call::Increase(1), 90),
+                    (Act::BreakClass("v1", Some(Fault::Throttled)), 0),
+                    call(Call::Increase(1), 30),
+                    call(Call::DeleteUnregistered, 30),
+                    call(Call::DeleteNode(0), 40),
+                ];
+                Plan { web_pods: 0, ..pool(1, &acts) }
+            }
             Self::Canary => {
                 let acts = [(Act::Roll("v2"), 120), (Act::CutOffClass("v2"), 60)];
                 Plan { web_pods: 0, ..under(json!({ "canary": { "machines": 1, "soak": "300s" } }), 2, &acts) }
@@ -158,6 +172,7 @@ impl Sabotage {
             Self::IgnoresDrainLabels => {
                 pool(1, &[(Act::To(0, MachineAct::AddJob), 30), (Act::To(0, MachineAct::Delete), 0)])
             }
+            Self::NamesNoMachine => Flow::Autoscale.plan(),
             Self::KeepsTheSurge => Flow::Surge.plan(),
             Self::SkipsTheCanary => Flow::Canary.plan(),
             Self::SkipsUnreadable => {

@@ -9,6 +9,7 @@
 //! ```
 
 mod act;
+mod autoscaler;
 mod check;
 mod cluster;
 mod flags;

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     Hazard, Sabotage,
     act::{Act, CLASSES, MachineAct},
+    autoscaler::Call,
     check::CONVERGES_WITHIN,
     cluster::Kind,
     policy::{self, Protector},
@@ -125,7 +126,27 @@ impl Plan {
             4..36 => plan.under_policy(rng),
             _ => plan,
         };
-        if rng.0.random_bool(0.3) { plan.short_of_capacity(rng) } else { plan }
+        let plan = if rng.0.random_bool(0.3) { plan.short_of_capacity(rng) } else { plan };
+        if rng.0.random_bool(0.15) { plan.autoscaled(rng) } else { plan }
+    }
+
+    /// The same with the standard autoscaler, and a class that runs out.
+    fn autoscaled(mut self, rng: &mut Rng) -> Self {
+        for _ in 0..rng.0.random_range(3..10) {
+            let act = match rng.0.random_range(0..20) {
+                0..3 => Act::BreakClass(rng.pick(&CLASSES), Some(Fault::Throttled)),
+                3..8 => Act::Autoscaler(Call::Increase(rng.pick(&[1, 2]))),
+                8..10 => Act::Autoscaler(Call::Decrease(rng.pick(&[-1, -2]))),
+                10..15 => Act::Autoscaler(Call::DeleteUnregistered),
+                _ => Act::Autoscaler(Call::DeleteNode(rng.0.random_range(0..6))),
+            };
+            self.acts.insert(rng.0.random_range(0..=self.acts.len()), (act, rng.time(&[secs(5), secs(60)])));
+        }
+        self
+    }
+
+    pub(crate) fn has_autoscaler(&self) -> bool {
+        self.acts.iter().any(|(act, _)| matches!(act, Act::Autoscaler(_)))
     }
 
     /// The same with classes that run out, VMs that are taken back, and pods that need care.

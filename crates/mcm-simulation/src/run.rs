@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use mcm_api::keys::annotation::{MAX_SIZE, MIN_SIZE};
 use mcm_controller::Environment;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -14,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     Hazard, Plan, Rule, Sabotage, Violation,
     act::{HEALTHY, POOLS},
-    check,
+    autoscaler, check,
     cluster::Kind,
     flags,
     plan::rolling,
@@ -105,7 +106,11 @@ impl Plan {
             }
             let mut spec = json!({ "selector": { "matchLabels": { "app": name } }, "template": template });
             json_patch::merge(&mut spec, own);
-            cluster.create(Kind::Deployment, name, json!({ "spec": spec }));
+            let mut deployment = json!({ "spec": spec });
+            if self.has_autoscaler() {
+                deployment["metadata"]["annotations"] = json!({ MIN_SIZE: "0", MAX_SIZE: "8" });
+            }
+            cluster.create(Kind::Deployment, name, deployment);
         }
         world
     }
@@ -189,14 +194,23 @@ async fn supervise(world: &Shared, plan: &Plan) {
         (flags::flags(), plan.sabotage.and_then(Sabotage::flag).or(plan.unguarded.and_then(Hazard::flag)));
     let flags: Vec<_> = flags.iter().map(String::as_str).chain(wrong_flag).collect();
     for process in 0.. {
-        let wire = Wire::new(world);
-        let (control, target) = (wire.client(Side::Control), wire.client(Side::Target));
-        let clock = Arc::new(move || time::time_of_day(started.elapsed()));
-        let environment = Environment::new(control, target, Arc::new(wire), clock, seed.rotate_left(16) ^ process);
+        let environment = |seed| {
+            let wire = Wire::new(world);
+            let (control, target) = (wire.client(Side::Control), wire.client(Side::Target));
+            let clock = Arc::new(move || time::time_of_day(started.elapsed()));
+            Environment::new(control, target, Arc::new(wire), clock, seed)
+        };
+        let seed = seed.rotate_left(16) ^ process;
+        // It has caches of its own, and dies with the controller.
+        let node_groups = async {
+            let (groups, caches) = environment(!seed).node_groups(&flags).unwrap_or_else(|error| panic!("{error}"));
+            futures::join!(caches, autoscaler::run(world, groups));
+        };
         tokio::select! {
             biased;
             () = crashed.notified() => {}
-            Err(error) = environment.run(&flags) => panic!("{error}"),
+            Err(error) = environment(seed).run(&flags) => panic!("{error}"),
+            () = node_groups, if plan.has_autoscaler() => {}
         }
         let pause = plan.downtime + world.lock().up_to(secs(15));
         world.lock().excuse_for(plan.downtime);

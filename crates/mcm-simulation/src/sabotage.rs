@@ -60,6 +60,8 @@ pub enum Sabotage {
     IgnoresDrainLabels,
     /// It leaves a Deployment with the replica that it has added.
     KeepsTheSurge,
+    /// It lowers the replicas for the autoscaler, and leaves the choice of a Machine to the set.
+    NamesNoMachine,
 }
 
 impl Sabotage {
@@ -99,6 +101,7 @@ pub(crate) fn hides(world: &World, object: &Object) -> bool {
 pub(crate) fn answer(world: &mut World, request: &Request) -> Answer {
     let Some(sabotage) = world.sabotage else { return world.answer(request) };
     let mut request = request.clone();
+    let is_resize = request.kind == Kind::Deployment && request.body["spec"]["replicas"].is_number();
     let description = request.body.pointer_mut("/status/lastOperation/description");
     match (sabotage, request.verb, description) {
         (Sabotage::SaysNothing, _, Some(description)) => *description = json!(""),
@@ -113,6 +116,7 @@ pub(crate) fn answer(world: &mut World, request: &Request) -> Answer {
         (Sabotage::KeepsTheSurge, Verb::Patch, _) if request.kind == Kind::App => {
             request.body["spec"]["replicas"] = json!(2)
         }
+        (Sabotage::NamesNoMachine, Verb::Patch, _) if is_resize => request.body["metadata"]["annotations"] = json!({}),
         (Sabotage::OverwritesTaints, Verb::Patch, _) => {
             if let Some(Value::Array(taints)) = request.body.pointer_mut("/spec/taints") {
                 taints.retain(|taint| text(&taint["key"]).contains("sapcloud"));

@@ -4,18 +4,16 @@ use std::sync::Arc;
 
 use mcm_client::{Connection, Source};
 
-use super::flags::Flags;
-use crate::{cluster::Api, controllers::config::Config, telemetry::Metrics};
+use crate::{cluster::Api, telemetry::Metrics};
 
 /// The control cluster and the target cluster, which may be one. Sends no request.
-pub(super) async fn connect(flags: &Flags, config: &Config, metrics: &Arc<Metrics>) -> Result<[Api; 2], String> {
-    let (control, target) = (&*flags.clusters.control_kubeconfig, &*flags.clusters.target_kubeconfig);
+pub(super) async fn connect(control: &str, target: &str, metrics: &Arc<Metrics>) -> Result<[Api; 2], String> {
     let open = async |flag, value| open(flag, value).await.map(|it| Api::connected(it, Arc::clone(metrics)));
     if control.is_empty() {
         return open("--target-kubeconfig", target).await.map(|api| [api.clone(), api]);
     }
     let api = open("--control-kubeconfig", control).await?;
-    if control == target || !config.settings.has_target {
+    if control == target || target == "none" {
         return Ok([api.clone(), api]);
     }
     Ok([api, open("--target-kubeconfig", target).await?])

@@ -43,7 +43,14 @@ pub(super) fn caches(config: &Config, control: &Api, target: &Api) -> Arc<Caches
     let on = config.controllers;
     let nodes = config.settings.has_target && (on.machine || on.machine_deployment || on.taint_eviction);
     let sets = on.machine || on.pools();
-    let needs = Needs { classes: on.machine, sets, deployments: on.pools(), policies: on.policies(), nodes };
+    let needs = Needs {
+        classes: on.machine,
+        secrets: on.machine,
+        sets,
+        deployments: on.pools(),
+        policies: on.policies(),
+        nodes,
+    };
     Arc::new(Caches::new(control, target, &config.namespace, needs))
 }
 

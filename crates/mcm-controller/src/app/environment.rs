@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc};
 
+use futures::FutureExt;
 use kube::Client;
 use mcm_provider::Provider;
 use rand::{SeedableRng, rngs::StdRng};
@@ -11,7 +12,8 @@ use super::{
     flags::{self, NoFlags},
 };
 use crate::{
-    cluster::{Api, LeaderGuard},
+    cluster::{Api, LeaderGuard, Pace},
+    controllers::{config::Config, node_group::NodeGroups},
     runtime::{Clock, Rng, Runtime},
     telemetry::Metrics,
 };
@@ -47,6 +49,21 @@ impl Environment {
 
     /// Runs the controllers with these flags, with no leader election and no endpoints. Dropping the future is a crash.
     pub async fn run(self, flags: &[&str]) -> Result<Infallible, FlagError> {
+        let (config, dependencies) = self.prepare(flags)?;
+        let caches = controllers::caches(&config, &dependencies.control, &dependencies.target);
+        controllers::run(config, caches, dependencies).await;
+        std::future::pending().await
+    }
+
+    /// Gives the node groups of controllers with these flags, and the future that keeps their caches. It never ends.
+    pub fn node_groups(self, flags: &[&str]) -> Result<(Arc<NodeGroups>, impl Future<Output = ()> + use<>), FlagError> {
+        let (config, Dependencies { runtime, tasks, control, target, .. }) = self.prepare(flags)?;
+        let groups = Arc::new(NodeGroups::new(&runtime, [&control, &target], &config.namespace, config.settings));
+        let pace = Pace { lifetime: config.watch_lifetime, relist: config.relist_period };
+        Ok((Arc::clone(&groups), futures::future::join(groups.run(pace), tasks).map(drop)))
+    }
+
+    fn prepare(self, flags: &[&str]) -> Result<(Config, Dependencies), FlagError> {
         let arguments = std::iter::once(&"").chain(flags).map(Into::into);
         let flags = flags::parse::<NoFlags>(arguments).map_err(|error| FlagError(error.to_string()))?.flags;
         let metrics = Arc::new(Metrics::new());
@@ -55,16 +72,9 @@ impl Environment {
         let [control, target] = Api::restrict(servers, &LeaderGuard::default(), flags.rate());
         let (mut runtime, tasks) = Runtime::new(self.clock, Rng::new(StdRng::seed_from_u64(self.seed)), metrics);
         runtime.resyncs = false;
-        let config = flags.config(true).map_err(FlagError)?;
-        let caches = controllers::caches(&config, &control, &target);
         let (provider, leader, leads_pools) =
             (Some(self.provider), LeaderGuard::default(), tokio::sync::watch::channel(true).1);
-        controllers::run(
-            config,
-            caches,
-            Dependencies { runtime, tasks, control, target, provider, leader, leads_pools },
-        )
-        .await;
-        std::future::pending().await
+        let dependencies = Dependencies { runtime, tasks, control, target, provider, leader, leads_pools };
+        Ok((flags.config(true).map_err(FlagError)?, dependencies))
     }
 }

@@ -5,9 +5,11 @@ mod controllers;
 pub(crate) mod environment;
 pub(crate) mod flags;
 mod leader;
+pub(crate) mod node_groups;
 mod permissions;
 mod preflight;
-mod server;
+pub(crate) mod server;
+mod signals;
 mod thread;
 
 use std::{
@@ -26,7 +28,6 @@ use mcm_provider::Provider;
 use rand::{SeedableRng, rngs::StdRng};
 use server::Endpoints;
 use tokio::{
-    signal::unix::{SignalKind, signal},
     sync::{oneshot, watch},
     time::timeout,
 };
@@ -58,11 +59,11 @@ pub(crate) fn main<A: Args>(provider: impl AsyncFnOnce(A) -> Result<Option<Arc<d
 }
 
 async fn run(flags: &Flags, provider: Option<Arc<dyn Provider>>) -> Result<(), String> {
-    let listen = |kind| signal(kind).map_err(|error| format!("cannot listen for signals: {error}"));
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let stop = signals::stop()?;
     let config = flags.config(provider.is_some())?;
     let (metrics, rng, leader) = (Arc::new(Metrics::new()), Rng::new(StdRng::from_os_rng()), LeaderGuard::default());
-    let [control, target] = clusters::connect(flags, &config, &metrics).await?;
+    let [control, target] =
+        clusters::connect(&flags.clusters.control_kubeconfig, &flags.clusters.target_kubeconfig, &metrics).await?;
 
     info!(version = env!("CARGO_PKG_VERSION"), namespace = config.namespace, controllers = ?config.controllers, "starting");
     if provider.is_none() {
@@ -117,8 +118,7 @@ async fn run(flags: &Flags, provider: Option<Arc<dyn Provider>>) -> Result<(), S
     };
     let result = tokio::select! {
         result = work => result,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        () = stop => Ok(()),
     };
     leader.set(tokio::time::Instant::now());
     if result.is_ok() {

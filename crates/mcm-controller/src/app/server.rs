@@ -49,8 +49,8 @@ pub(super) async fn serve(address: IpAddr, ports: &[u16], endpoints: Arc<Endpoin
     Ok(())
 }
 
-/// As in Go, a wildcard address means both IP families, or IPv4 alone on a host without IPv6.
-async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+/// Listens on an address. As in Go, a wildcard address means both IP families, or IPv4 alone on a host without IPv6.
+pub async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     if !address.ip().is_unspecified() {
         return TcpListener::bind(address).await;
     }

@@ -32,8 +32,8 @@ const TARGET_PATIENCE: Duration = Duration::from_secs(10);
 /// Which caches are filled, besides that of Machines.
 #[derive(Clone, Copy)]
 pub(crate) struct Needs {
-    /// With their Secrets.
     pub classes: bool,
+    pub secrets: bool,
     pub sets: bool,
     pub deployments: bool,
     pub policies: bool,
@@ -68,11 +68,11 @@ impl Caches {
 
     /// Those that are needed.
     fn followed(&self) -> impl Iterator<Item = &dyn Follow> {
-        let Needs { classes, sets, deployments, policies, nodes } = self.needs;
+        let Needs { classes, secrets, sets, deployments, policies, nodes } = self.needs;
         let all: [&dyn Follow; 7] =
             [&self.machines, &self.classes, &self.secrets, &self.sets, &self.deployments, &self.policies, &self.nodes];
         all.into_iter()
-            .zip([true, classes, classes, sets, deployments, policies, nodes])
+            .zip([true, classes, secrets, sets, deployments, policies, nodes])
             .filter_map(|(it, is_needed)| is_needed.then_some(it))
     }
 
@@ -88,7 +88,19 @@ impl Caches {
 
     /// Whether every cache has had its first list, and follows its server.
     pub fn is_ready(&self) -> bool {
-        self.healths().iter().all(|health| health.borrow().is_synced && health.borrow().failure.is_none())
+        self.problem(true).is_none()
+    }
+
+    /// What keeps a cache from being [ready](Self::is_ready). A failed watch counts only if `must_follow`.
+    pub fn problem(&self, must_follow: bool) -> Option<String> {
+        self.followed().find_map(|store| match &*store.status().borrow() {
+            Health { failure: Some((error, _)), is_synced, .. } if must_follow || !is_synced => {
+                Some(format!("cannot watch the kind {}: {error}", store.kind()))
+            }
+            Health { is_synced, .. } => {
+                (!is_synced).then(|| format!("the kind {} is still being listed", store.kind()))
+            }
+        })
     }
 
     /// Waits until the controllers may start.
@@ -224,6 +236,7 @@ impl Index for Caches {
 trait Follow: Sync {
     fn run<'a>(&'a self, pace: Pace, rng: &'a Rng) -> BoxFuture<'a, ()>;
     fn status(&self) -> watch::Receiver<Health>;
+    fn kind(&self) -> String;
 }
 
 impl<K: Kind> Follow for Store<K> {
@@ -233,5 +246,9 @@ impl<K: Kind> Follow for Store<K> {
 
     fn status(&self) -> watch::Receiver<Health> {
         self.health()
+    }
+
+    fn kind(&self) -> String {
+        K::kind(&()).into()
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod class;
 pub(crate) mod config;
 pub(crate) mod machine;
+pub(crate) mod node_group;
 pub(crate) mod orphans;
 pub(crate) mod policy;
 pub(crate) mod pool;

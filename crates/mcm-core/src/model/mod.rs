@@ -15,6 +15,7 @@ pub mod pool_health;
 pub mod preserve;
 pub mod problem;
 pub mod readiness;
+pub(crate) mod removal;
 pub mod rollout;
 pub(crate) mod selector;
 pub mod update;

@@ -113,6 +113,10 @@ impl Problem {
         self.facts().0
     }
 
+    pub(crate) fn waiting_helps(self) -> bool {
+        self.facts().1
+    }
+
     pub(crate) fn remedy(self) -> &'static str {
         self.facts().2
     }

@@ -12,19 +12,17 @@ use super::{
     snapshot::Snapshot,
     step::{Action, Edit, Operation, Stage, Step},
 };
-use crate::{model::preserve, text::rfc3339};
+use crate::{
+    model::{
+        preserve,
+        removal::{self, marked_at, scaled_at},
+    },
+    text::rfc3339,
+};
 
-/// The names in the deployment's annotation, each with the time at which it was asked for. Malformed entries are left out.
 fn requests<'a>(pool: &Snapshot<'a>) -> impl Iterator<Item = (&'a str, Timestamp)> + use<'a> {
-    let deployment = pool.deployment.map(Arc::as_ref);
-    let scaled_at = deployment.and_then(|deployment| time(deployment, SCALER_TIME)).unwrap_or(pool.now);
-    let text = deployment.and_then(|deployment| deployment.annotation(TRIGGER_DELETION)).unwrap_or_default();
-    text.split(',').map(str::trim).filter(|entry| !entry.is_empty()).filter_map(move |entry| {
-        match entry.split_once('~') {
-            Some((name, time)) => Some((name, time.parse().ok()?)),
-            None => Some((entry, scaled_at)),
-        }
-    })
+    let now = pool.now;
+    pool.deployment.into_iter().flat_map(move |deployment| removal::requests(deployment, now))
 }
 
 /// By how much the replicas were lowered since the sets were last sized.
@@ -75,14 +73,13 @@ fn recency(machine: &Machine) -> impl Ord + use<> {
 /// Marks the named Machines, and prunes the entries that are malformed or done.
 pub(super) fn next(pool: &Snapshot, deployment: &Arc<MachineDeployment>) -> Option<Step> {
     let text = deployment.annotation(TRIGGER_DELETION)?;
-    let scaler_time = time(&**deployment, SCALER_TIME);
+    let scaler_time = scaled_at(&**deployment);
     let entries = chosen(pool);
     let has_bare_name = !entries.is_empty() && text.split(',').any(|entry| !entry.contains('~'));
 
-    let kept: Vec<_> = entries.iter().map(|(machine, at)| format!("{}~{}", machine.name(), rfc3339(*at))).collect();
     let rewrite = Step::update_deployment(deployment, |deployment| {
-        deployment.set_annotation(TRIGGER_DELETION, Some(kept.join(",")).filter(|text| !text.is_empty()).as_deref());
-        if kept.is_empty() {
+        removal::set_requests(deployment, entries.iter().map(|(machine, at)| (machine.name(), *at)));
+        if entries.is_empty() {
             deployment.set_annotation(REMOVED_BY_USER, None);
         }
         if has_bare_name && scaler_time.is_none() {
@@ -105,12 +102,7 @@ fn is_kept(pool: &Snapshot, machine: &Machine) -> bool {
     preserve::is_preserved(machine, pool.now)
 }
 
-/// When the autoscaler asked for the Machine's removal.
-pub(super) fn marked_at(machine: &Machine) -> Option<Timestamp> {
-    time(machine, MARKED_FOR_DELETION).filter(|_| machine.annotation(PRIORITY) == Some("1"))
-}
-
-/// The same, even if the mark could not be written.
+/// When the autoscaler asked for the Machine's removal, even if the mark could not be written.
 pub(super) fn asked_at(pool: &Snapshot, machine: &Machine) -> Option<Timestamp> {
     marked_at(machine).or_else(|| Some(requests(pool).find(|(name, _)| *name == machine.name())?.1))
 }
@@ -129,9 +121,5 @@ pub(super) fn is_removed_by_user(pool: &Snapshot, machine: &Machine) -> bool {
 
 /// Whether it goes even if its set has no surplus: it is marked, and not for a scale-down that is yet to come.
 pub(super) fn is_due(machine: &Machine, set: &MachineSet) -> bool {
-    marked_at(machine).is_some_and(|marked| time(set, SCALER_TIME).is_none_or(|scaled| marked <= scaled))
-}
-
-fn time(object: &impl Metadata, key: &str) -> Option<Timestamp> {
-    object.annotation(key)?.parse().ok()
+    marked_at(machine).is_some_and(|marked| scaled_at(set).is_none_or(|scaled| marked <= scaled))
 }

@@ -23,6 +23,7 @@ use crate::{
     disruption::{self, Cause, Hold, Request},
     model::{
         canary::Canary,
+        creation::{is_joining, is_restored},
         interruption::notice,
         membership::SetState,
         preserve::{self, Wish},
@@ -182,15 +183,17 @@ pub(super) fn deletion_rank(pool: &Snapshot, machine: &Machine, requested_go_fir
     let phase = phases.iter().position(|phase| phase == machine.phase());
     let marked_at = asked_at.unwrap_or(Timestamp::MAX);
     let is_named = autoscaler::is_chosen(pool, machine) || autoscaler::is_removed_by_user(pool, machine);
-    // Right after those that were named for removal, or else after every successor.
+    // Right after those that were named for removal, or else, if it has served, after every successor.
     let (preservation, priority, turn) = match replace::is_requested(machine) {
         _ if is_named => (preservation, priority.min(1), 0),
-        true if requested_go_first => (None, priority.min(1), 1),
+        true if requested_go_first || is_joining(machine) && !is_restored(machine) => (None, priority.min(1), 1),
         false => (preservation, priority, 2),
         true => (preservation, priority, 3),
     };
     let is_protected = turn > 1 && protection::protector(pool, machine).is_some();
-    (preservation, is_protected, priority, marked_at, turn, phase, machine.created_at(), machine.name().to_owned())
+    // One that the autoscaler has named goes in any case, so any other ahead of it would go as well.
+    let standing = (asked_at.is_none(), preservation, is_protected);
+    (standing, priority, marked_at, turn, phase, machine.created_at(), machine.name().to_owned())
 }
 
 pub(super) fn create(pool: &Snapshot, queue: Option<&Queue>, member: &SetState) -> Option<Step> {

@@ -6,8 +6,8 @@ use mcm_api::{
     MachineDeployment, MachineSet, Metadata,
     keys::{
         annotation::{
-            CANARY, CHANGE_CAUSE, DESIRED_REPLICAS, MAX_REPLICAS, NODES_TAINTED, REMOVED_BY_USER, REVISION,
-            REVISION_HISTORY, SCALED_DOWN_TO, SCALER_TIME, TRIGGER_DELETION, UNFREEZE,
+            CANARY, CHANGE_CAUSE, DESIRED_REPLICAS, MAX_REPLICAS, MAX_SIZE, MIN_SIZE, NODES_TAINTED, REMOVED_BY_USER,
+            REVISION, REVISION_HISTORY, SCALED_DOWN_TO, SCALER_TIME, TRIGGER_DELETION, UNFREEZE,
         },
         label::TEMPLATE_HASH,
     },
@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// Annotations that do not pass between a deployment and its sets.
-const PRIVATE: [&str; 11] = [
+const PRIVATE: [&str; 13] = [
     "kubectl.kubernetes.io/last-applied-configuration",
     REVISION,
     REVISION_HISTORY,
@@ -38,6 +38,8 @@ const PRIVATE: [&str; 11] = [
     REMOVED_BY_USER,
     CANARY,
     SCALED_DOWN_TO,
+    MIN_SIZE,
+    MAX_SIZE,
 ];
 /// How many earlier numbers a set remembers.
 const MOST_HISTORY: usize = 100;

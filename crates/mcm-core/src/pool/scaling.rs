@@ -16,6 +16,7 @@ use crate::{
     kit::Event,
     model::{
         bounds::Bounds,
+        creation::is_joining,
         membership::{SetState, stored},
     },
 };
@@ -83,7 +84,9 @@ pub(super) fn next<'c, 'a>(pool: &'c Snapshot<'a>, bounds: Bounds, is_paused: bo
     let has_named = take_off_named(pool, &mut sizes, before.saturating_sub(bounds.replicas), bounds);
     let sum: usize = sizes.iter().map(|(_, size)| size).sum();
     if sum > bounds.most {
-        shrink(pool, &mut sizes, sum - bounds.most, bounds);
+        let excess = sum - bounds.most;
+        let excess = if has_named { take_off_unjoined(pool, &mut sizes, excess) } else { excess };
+        shrink(pool, &mut sizes, excess, bounds);
     } else if !has_named && (is_paused || pool.current().is_some()) {
         let grower = pool.current().or(sizes.last().map(|(member, _)| *member))?;
         let others = sum - grower.wanted;
@@ -103,6 +106,16 @@ fn take_off_named(pool: &Snapshot, sizes: &mut Sizes, mut quota: usize, bounds: 
         (*size, quota) = (*size - cut, quota - cut);
     }
     has_named
+}
+
+/// A surge in percent shrinks with the replicas, which must cost the autoscaler no further Node. Gives what is left over.
+fn take_off_unjoined(pool: &Snapshot, sizes: &mut Sizes, mut excess: usize) -> usize {
+    for (member, size) in sizes {
+        let joined = member.live.iter().filter(|it| !is_joining(it) && autoscaler::asked_at(pool, it).is_none());
+        let cut = size.saturating_sub(joined.count()).min(excess);
+        (*size, excess) = (*size - cut, excess - cut);
+    }
+    excess
 }
 
 /// Each set keeps its share, and the largest take what rounding leaves over. But no share is taken from Machines that

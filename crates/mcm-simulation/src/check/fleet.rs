@@ -24,7 +24,7 @@ fn members<'a>(world: &'a World, set: &'a str) -> impl Iterator<Item = &'a Objec
 }
 
 /// `maxSurge` or `maxUnavailable`, which are plain numbers here.
-fn leeway(deployment: &Object, field: &str) -> usize {
+pub(super) fn leeway(deployment: &Object, field: &str) -> usize {
     let strategy = &deployment["spec"]["strategy"];
     count(&strategy["rollingUpdate"][field]).max(count(&strategy["inPlaceUpdate"][field]))
 }

@@ -3,6 +3,7 @@
 mod drains;
 mod fleet;
 mod machines;
+mod node_groups;
 mod ownership_and_status;
 mod policy;
 mod rest;
@@ -141,7 +142,14 @@ pub(crate) fn write(world: &mut World, request: &Request, from: usize) {
     ownership_and_status::remember(world, request, &changes);
     for change in &changes {
         machines::remember(world, request, change);
-        let checks = [drains::change, machines::change, fleet::change, policy::change, ownership_and_status::change];
+        let checks = [
+            drains::change,
+            machines::change,
+            fleet::change,
+            node_groups::change,
+            policy::change,
+            ownership_and_status::change,
+        ];
         world.judge(checks.into_iter().try_for_each(|check| check(world, request, change)));
         policy::remember(world, request, change);
     }

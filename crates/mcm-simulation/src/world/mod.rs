@@ -4,7 +4,12 @@ mod nodes;
 mod vm;
 mod workload;
 
-use std::{collections::BTreeSet, fmt::Display, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    fmt::Display,
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use rand::{Rng, SeedableRng, rngs::StdRng};
@@ -14,6 +19,7 @@ pub(crate) use workload::schedule;
 
 use crate::{
     Hazard, Sabotage,
+    autoscaler::Call,
     check::History,
     cluster::Cluster,
     time::{Time, secs},
@@ -35,6 +41,8 @@ pub(crate) struct World {
     pub web_pods: usize,
     /// Since when the volume is attached to a node on which no pod uses it.
     pub detaching_since: Option<Time>,
+    /// What the standard autoscaler has yet to ask.
+    pub autoscaler_calls: VecDeque<Call>,
     /// What happened, if that is wanted.
     pub trace: Option<Vec<String>>,
     /// When something happens by itself.
@@ -53,6 +61,7 @@ impl World {
             detaching_since: None,
             rng: StdRng::seed_from_u64(seed),
             web_pods: 0,
+            autoscaler_calls: VecDeque::new(),
             trace: None,
             alarms: BTreeSet::new(),
         }

@@ -41,6 +41,11 @@ fn an_in_place_update_survives_crashes() {
 }
 
 #[test]
+fn the_autoscalers_requests_survive_crashes() {
+    walk(Flow::Autoscale, SAMPLE);
+}
+
+#[test]
 fn a_requested_replacement_survives_crashes() {
     walk(Flow::Replace, SAMPLE);
 }

@@ -28,6 +28,7 @@ fn a_broken_decision_is_caught_by_its_rule_in_a_run_that_the_sound_one_passes() 
         (Sabotage::HeedsAnyNotice, Rule::FreshData),
         (Sabotage::IgnoresDrainLabels, Rule::Budgets),
         (Sabotage::KeepsTheSurge, Rule::Ownership),
+        (Sabotage::NamesNoMachine, Rule::Bounds),
     ];
     in_parallel(&cases, |(sabotage, rule)| {
         assert_sound(&format!("the scene of {sabotage:?}"), &sabotage.scene());

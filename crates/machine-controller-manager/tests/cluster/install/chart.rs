@@ -90,7 +90,7 @@ fn the_schema_and_the_documented_values_have_the_same_keys() {
     fn compare(values: &Value, schema: &Value, path: &str) {
         let (Some(values), Some(known)) = (values.as_object(), schema["properties"].as_object()) else { return };
         // Those are Kubernetes' own types, and `global` is Helm's.
-        if [".resources", ".affinity"].contains(&path) {
+        if path.ends_with(".resources") || path == ".affinity" {
             return;
         }
         let keys = |map: &serde_json::Map<String, Value>| {

@@ -1,7 +1,7 @@
 //! The product as it is installed: the chart, its roles, the process's start-up and connections, its metrics and Events.
 
 mod alerts;
-mod chart;
+pub mod chart;
 mod chart_values;
 mod configuration;
 mod connections;
@@ -21,9 +21,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-const CHART: &str = "charts/machine-controller-manager";
+pub const CHART: &str = "charts/machine-controller-manager";
 
-fn in_repository(path: &str) -> PathBuf {
+pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 

@@ -5,6 +5,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use clap::{Args, ValueEnum, value_parser};
+use mcm_core::settings::Threshold;
 
 use super::go::{boolean, duration, period};
 use crate::telemetry::logging::LogFormat;
@@ -187,6 +188,19 @@ pub(crate) struct Safety {
     /// How often a set that does not grow is checked for that
     #[arg(long, default_value = "1m", value_parser = period, value_name = "DURATION")]
     pub machine_safety_overshooting_period: Duration,
+    #[command(flatten)]
+    pub outages: Outages,
+    /// The time between two sweeps for VMs that no Machine owns
+    #[arg(long, default_value = "15m", value_parser = period, value_name = "DURATION")]
+    pub machine_safety_orphan_vms_period: Duration,
+    /// How long such a VM is kept if its Node is Ready
+    #[arg(long, default_value = "1h", value_parser = duration, value_name = "DURATION")]
+    pub machine_safety_orphan_ready_node_hold: Duration,
+}
+
+#[derive(Clone, Debug, Args)]
+#[group(skip)]
+pub(crate) struct Outages {
     /// An outage is at least this many unhealthy Machines of one pool
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..), value_name = "NUMBER")]
     pub machine_safety_outage_min_machines: u32,
@@ -196,12 +210,15 @@ pub(crate) struct Safety {
     /// How long an outage holds repairs
     #[arg(long, default_value = "1h", value_parser = duration, value_name = "DURATION")]
     pub machine_safety_outage_hold: Duration,
-    /// The time between two sweeps for VMs that no Machine owns
-    #[arg(long, default_value = "15m", value_parser = period, value_name = "DURATION")]
-    pub machine_safety_orphan_vms_period: Duration,
-    /// How long such a VM is kept if its Node is Ready
-    #[arg(long, default_value = "1h", value_parser = duration, value_name = "DURATION")]
-    pub machine_safety_orphan_ready_node_hold: Duration,
+}
+
+impl Outages {
+    pub fn threshold(&self) -> Threshold {
+        Threshold {
+            at_least: self.machine_safety_outage_min_machines as usize,
+            above_percent: self.machine_safety_outage_percent.into(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Args)]

@@ -19,7 +19,7 @@ use crate::{
     runtime::Rate,
 };
 
-pub(crate) use definitions::{Election, Flags, TaintedNodes};
+pub(crate) use definitions::{Election, Flags, Outages, TaintedNodes};
 
 /// The command line of a binary whose own flags are `A`. [`run_with`](crate::run_with) parses it; this is for
 /// generating documentation from it.
@@ -94,10 +94,6 @@ impl Flags {
         )?;
 
         let or_default = |length: Duration, default| if length.is_zero() { default } else { length };
-        let outage = Threshold {
-            at_least: safety.machine_safety_outage_min_machines as usize,
-            above_percent: safety.machine_safety_outage_percent.into(),
-        };
         let settings = Settings {
             has_target,
             creation_timeout: machines.machine_creation_timeout,
@@ -110,8 +106,8 @@ impl Flags {
             volume_eviction_concurrency: drains.machine_pv_eviction_concurrency.into(),
             detach_timeout: drains.machine_pv_detach_timeout,
             reattach_timeout: drains.machine_pv_reattach_timeout,
-            outage,
-            outage_hold: safety.machine_safety_outage_hold,
+            outage: safety.outages.threshold(),
+            outage_hold: safety.outages.machine_safety_outage_hold,
             in_place_timeout: machines.machine_inplace_update_timeout,
             preserve_timeout: machines.machine_preserve_timeout,
             honors_min_ready: safety.honor_min_ready_seconds.unwrap_or(true),

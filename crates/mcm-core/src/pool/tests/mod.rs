@@ -3,6 +3,8 @@
 mod canary;
 mod deployments;
 mod in_place;
+mod node_group;
+mod node_group_properties;
 mod plan;
 mod policy;
 mod properties;

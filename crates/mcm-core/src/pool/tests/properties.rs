@@ -4,7 +4,7 @@ use super::*;
 use crate::model::bounds::Bounds;
 
 #[derive(Clone, Debug)]
-enum Event {
+pub(super) enum Event {
     Scale(i32),
     Roll(u8),
     RollBack,
@@ -20,12 +20,12 @@ enum Event {
     Restart,
 }
 
-fn strategy() -> impl Strategy<Value = Value> {
+pub(super) fn strategy() -> impl Strategy<Value = Value> {
     let amount = || prop_oneof![(0..4).prop_map(Value::from), (0..60).prop_map(|n| Value::from(format!("{n}%")))];
     prop_oneof![5 => (amount(), amount()).prop_map(|(surge, unavailable)| rolling(surge, unavailable)), 1 => Just(json!({ "type": "Recreate" }))]
 }
 
-fn event() -> impl Strategy<Value = Event> {
+pub(super) fn event() -> impl Strategy<Value = Event> {
     let phases = prop::sample::select(vec!["Running", "Running", "Running", "Unknown", "Failed"]);
     prop_oneof![
         2 => (0..9).prop_map(Event::Scale),
@@ -44,7 +44,7 @@ fn event() -> impl Strategy<Value = Event> {
 }
 
 impl World {
-    fn happen(&mut self, event: Event) {
+    pub(super) fn happen(&mut self, event: Event) {
         let count = self.machines.len();
         match event {
             Event::Scale(replicas) => self.edit(json!({ "spec": { "replicas": replicas } })),

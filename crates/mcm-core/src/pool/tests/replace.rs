@@ -139,3 +139,16 @@ fn each_deletion_has_its_cause() {
         assert!(world.deployment.is_none_or(|it| it.annotation(annotation::REMOVED_BY_USER).is_none()));
     }
 }
+
+#[test]
+fn a_scale_down_takes_an_annotated_machine_that_never_joined_before_one_that_serves() {
+    let mut world = World::with_deployment(2, rolling(1, 0));
+    world.set_policy(json!({}));
+    world.edit(json!({ "spec": { "replicas": 3 } }));
+    world.run();
+    world.ask_to_replace(2);
+    world.settle_failing("ResourceExhausted");
+    world.edit(json!({ "spec": { "replicas": 2 } }));
+    world.settle_failing("ResourceExhausted");
+    assert!(world.machines.iter().map(|machine| machine.name()).eq(["m0", "m1"]), "{:?}", world.deleted);
+}
