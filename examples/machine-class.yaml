@@ -25,6 +25,12 @@ provider: sandbox
 providerSpec:
   image: linux-1
   size: small
+# Optional: the Nodes that this class gives, so that an autoscaler can grow a pool from zero. See docs/autoscaling.md.
+nodeTemplate:
+  capacity: {cpu: 8, memory: 32Gi, gpu: 0}
+  instanceType: small
+  region: region-1
+  zone: zone-a
 # The class and its Secret get finalizers, which keep them until the last Machine that needs them is gone.
 secretRef:
   name: boot
