@@ -113,7 +113,7 @@ serviceAccount:
   name: ""
   annotations: {}
 
-# The name of the Deployment and its companions. The cluster autoscaler looks for the default one.
+# The name of the Deployment and its companions. Gardener's autoscaler looks for the default one.
 name: machine-controller-manager
 # Labels for every object and the pods. No selector uses them. They give way to the chart's own labels, and to those
 # that are set for one object, such as podLabels.

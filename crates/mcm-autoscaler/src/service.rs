@@ -18,8 +18,6 @@ pub struct Service {
 fn reply<T, M>(answer: Result<T, Error>, message: impl FnOnce(T) -> M) -> Reply<M> {
     answer.map(message).map(Response::new).map_err(|error| match &error {
         Error::NotFound(why) => Status::not_found(why),
-        // With any other code, an older autoscaler gives up its loop, and so scales no group at all.
-        Error::NoTemplate(why) => Status::unimplemented(why),
         Error::Refused(Refusal::Invalid(why)) => Status::invalid_argument(why),
         Error::Refused(why) => Status::failed_precondition(why.to_string()),
         _ => Status::unavailable(error.to_string()),
@@ -51,12 +49,14 @@ impl CloudProvider for Service {
     }
 
     async fn node_groups(&self, _: Request<Empty>) -> Reply<wire::GroupList> {
-        reply(self.groups.list(), |groups| wire::GroupList { groups: groups.into_iter().map(Into::into).collect() })
+        reply(self.groups.list(), |groups| wire::GroupList {
+            groups: groups.into_iter().map(wire::Group::listed).collect(),
+        })
     }
 
     async fn node_group_for_node(&self, request: Request<wire::NodeQuery>) -> Reply<wire::GroupOfNode> {
         let group = self.groups.of_node(&request.into_inner().node.unwrap_or_default().into());
-        reply(group, |group| wire::GroupOfNode { group: Some(group.map(Into::into).unwrap_or_default()) })
+        reply(group, |group| wire::GroupOfNode { group: Some(group.map(wire::Group::of_node).unwrap_or_default()) })
     }
 
     async fn node_group_target_size(&self, request: Request<GroupId>) -> Reply<wire::TargetSize> {

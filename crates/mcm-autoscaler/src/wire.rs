@@ -15,9 +15,15 @@ impl From<NodeReference> for NodeId {
     }
 }
 
-impl From<node_groups::Group> for Group {
-    fn from(group: node_groups::Group) -> Self {
+impl Group {
+    /// For the list, from which the autoscaler grows a group to its least size.
+    pub fn listed(group: node_groups::Group) -> Self {
         Self { id: group.id, min_size: group.size.min, max_size: group.size.max, debug: group.description }
+    }
+
+    /// For a Node, which the autoscaler leaves alone while its group is at the least size given here.
+    pub fn of_node(group: node_groups::Group) -> Self {
+        Self { min_size: group.floor, max_size: group.size.max.max(group.floor), ..Self::listed(group) }
     }
 }
 

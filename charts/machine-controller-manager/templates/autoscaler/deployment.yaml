@@ -87,6 +87,16 @@ spec:
             - --logging-format={{ .Values.log.format }}
             {{- /* A pool that was out of capacity may be left below its least size. */}}
             - --enforce-node-group-min-size=true
+            {{- /* It would otherwise plan with an empty pool's last Node for ever, whatever the template says by then. */}}
+            - --node-info-cache-expire-time=5m
+            {{- /* It must wait for a new Node as long as the controller does, or it adds another. */}}
+            {{- $taints := list "node.gardener.cloud/critical-components-not-ready" "node.cloudprovider.kubernetes.io/uninitialized" }}
+            {{- range .Values.extraArgs }}
+            {{- if regexMatch `^--startup[-_]taints=` . }}{{ $taints = splitList "=" . | last | splitList "," | concat $taints }}{{ end }}
+            {{- end }}
+            {{- range compact $taints }}
+            - {{ printf "--startup-taint=%s" . | quote }}
+            {{- end }}
             {{- if $it.targetSecret }}
             - --kubeconfig={{ $it.targetKubeconfig }}
             {{- end }}

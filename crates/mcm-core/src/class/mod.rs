@@ -103,7 +103,7 @@ fn creation_problem(class: &MachineClass, secrets: &[&Secret]) -> Option<ClassPr
     Some(if loose.is_deleting() { ClassProblem::SecretLeaving(loose.name().into()) } else { ClassProblem::Unprotected })
 }
 
-fn node_shape(class: &MachineClass) -> Result<(), Invalid> {
+pub(crate) fn node_shape(class: &MachineClass) -> Result<(), Invalid> {
     let Some(shape) = &class.node_template else { return Ok(()) };
     for key in ["cpu", "gpu", "memory"] {
         require(shape.capacity.contains_key(key), "nodeTemplate.capacity", format_args!("needs the key {key}"))?;

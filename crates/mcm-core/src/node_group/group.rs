@@ -13,6 +13,7 @@ use crate::{
     kit::Observed,
     model::{
         bounds::Bounds,
+        creation::is_out_of_capacity,
         membership::{PoolState, stored},
         ownership::Index,
         removal, selector,
@@ -74,7 +75,6 @@ impl fmt::Display for Hold {
 pub struct NodeGroup<'a> {
     pub(super) pool: &'a PoolState<'a>,
     pub(super) deployment: &'a Arc<MachineDeployment>,
-    /// As the annotations have it.
     pub(super) size: Size,
     pub(super) members: Vec<Member<'a>>,
     pub(super) hold: Option<Hold>,
@@ -111,10 +111,14 @@ impl<'a> NodeGroup<'a> {
         Some(Self { pool, deployment, size, members, hold, open, spare })
     }
 
-    /// Its size. While it gives up no Node, the least is its present one, so that the autoscaler drains none in vain.
+    /// Its size, and the limits in its annotations.
     pub fn size(&self) -> Size {
-        let min = if self.hold.is_some() { self.size.min.max(self.size.target) } else { self.size.min };
-        Size { min, max: self.size.max.max(min), ..self.size }
+        self.size
+    }
+
+    /// The size below which no Node may go now. During a hold that is the present one, so that none is drained in vain.
+    pub fn floor(&self) -> i32 {
+        if self.hold.is_some() { self.size.min.max(self.size.target) } else { self.size.min }
     }
 
     /// A line for the autoscaler's log.
@@ -131,6 +135,12 @@ impl<'a> NodeGroup<'a> {
 
     pub(super) fn waiting(&self) -> impl Iterator<Item = &Member<'a>> {
         self.members.iter().filter(|member| member.state == State::Waiting)
+    }
+
+    /// Whether a Machine that waits may be given up after so many others. A mistake in the class must not empty the pool:
+    /// its Machines are what shows the remedy.
+    pub(super) fn can_give_up(&self, machine: &Machine, others: usize) -> bool {
+        others < self.spare && (is_out_of_capacity(machine) || self.without(others) > self.size.min)
     }
 
     /// The replicas that are left without so many.

@@ -68,11 +68,7 @@ impl NodeGroup<'_> {
         waiting.sort_by_key(|(member, error)| (error.is_some(), member.machine.created_at(), member.machine.name()));
         let mut given_up = 0;
         for (member, error) in waiting.into_iter().take(self.open) {
-            // A mistake in the class must not empty the pool: its Machines are what shows the remedy.
-            let may_go = |error: &CreateError| {
-                error.code == ErrorCode::ResourceExhausted || self.without(given_up) > self.size.min
-            };
-            let error = error.filter(|error| given_up < self.spare && may_go(error));
+            let error = error.filter(|_| self.can_give_up(member.machine, given_up));
             given_up += usize::from(error.is_some());
             instances.extend(self.instance(member).map(|instance| Instance { error, ..instance }));
         }

@@ -1,6 +1,6 @@
 //! The one write that each of the autoscaler's requests comes to.
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeSet, fmt, sync::Arc};
 
 use mcm_api::{
     Machine, MachineDeployment, Metadata,
@@ -98,15 +98,18 @@ impl NodeGroup<'_> {
         } else if self.without(count + nodes) < 0 {
             let target = self.size.target;
             return Err(Refusal::NotNow(format!("{count} fewer than {target} replicas are too few for {nodes} Nodes")));
-        } else if self.spare == 0 {
-            return Err(self.nothing_to_spare());
         }
         // Left to itself, a set would sooner give up an unhealthy Machine with pods than one that is booting.
         let mut waiting: Vec<_> = self.waiting().collect();
-        waiting.sort_by_key(|it| (it.machine.provider_id().is_some(), std::cmp::Reverse(it.machine.created_at())));
-        let unnamed = count.min(self.spare).min(self.missing());
-        waiting.truncate((count.min(self.spare) - unnamed).min(MOST_NAMED));
-        Ok(self.shrink(&waiting, unnamed))
+        waiting.sort_by_key(|it| (it.machine.provider_id().is_some(), Reverse(it.machine.created_at())));
+        let (unnamed, mut going) = (count.min(self.spare).min(self.missing()), Vec::new());
+        for member in waiting {
+            let taken = unnamed + going.len();
+            if taken < count && going.len() < MOST_NAMED && self.can_give_up(member.machine, taken) {
+                going.push(member);
+            }
+        }
+        if unnamed + going.len() == 0 { Err(self.nothing_to_spare()) } else { Ok(self.shrink(&going, unnamed)) }
     }
 
     fn delete(&self, asked: &[NodeId], index: &impl Index) -> Result<Option<Resize>, Refusal> {
@@ -161,7 +164,9 @@ impl NodeGroup<'_> {
 
     fn nothing_to_spare(&self) -> Refusal {
         Refusal::NotNow(
-            self.hold.as_ref().map_or("each of the replicas has a Machine that must stay".into(), Hold::to_string),
+            self.hold
+                .as_ref()
+                .map_or("each Machine has joined, or is needed for the least size".into(), Hold::to_string),
         )
     }
 

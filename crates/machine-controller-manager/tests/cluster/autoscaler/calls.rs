@@ -2,10 +2,13 @@
 
 use mcm_api::keys::annotation::{FALLBACK_CLASSES, MAX_SIZE};
 use mcm_sandbox::{Link, cloud::Code};
-use serde_json::json;
+use serde_json::{Value, json};
 use tonic::Code as Status;
 
-use super::{POOL, Release, Server, client::NodeRef};
+use super::{
+    POOL, Release, Server,
+    client::{NodeRef, Template},
+};
 use crate::{
     install::roles,
     objects::{items, text},
@@ -26,6 +29,18 @@ async fn runs(server: &Server, count: usize) {
         instances.len() == count && instances.iter().all(|it| it.status.state == RUNNING)
     })
     .await;
+}
+
+/// Kubernetes' own decoder is the autoscaler's. It wants the bytes in an envelope, as its second field.
+async fn decoded(world: &World<'_>, template: Template) -> Value {
+    assert_eq!(template.node_info, template.node_bytes);
+    let mut body = b"k8s\0\x0a\x0a\x0a\x02v1\x12\x04Node".to_vec();
+    prost::encoding::bytes::encode(2, &template.node_bytes, &mut body);
+    let dry_run = kube::api::PostParams { dry_run: true, field_manager: None };
+    let mut request = kube::core::Request::new("/api/v1/nodes").create(&dry_run, body).unwrap();
+    request.headers_mut().insert("content-type", "application/vnd.kubernetes.protobuf".parse().unwrap());
+    request.headers_mut().insert("accept", "application/json".parse().unwrap());
+    world.kube.client.request(request).await.unwrap()
 }
 
 fn writes(release: &Release) -> usize {
@@ -71,9 +86,8 @@ async fn a_group_grows_from_zero_and_gives_up_exactly_the_nodes_that_are_named()
     let too_many = client.delete("pool", &[nodes[0].clone(), nodes[3].clone()]).await.unwrap_err();
     assert!(too_many.message().contains("least size") && world.replicas("pool").await == 2, "{too_many}");
     assert!(world.event("pool", "NodeGroupScaledDown").await.contains("It removes"));
-    let is_entered = |it: &serde_json::Value| {
-        items(&it["status"]["history"]).iter().map(|it| text(&it["cause"])).eq(["Autoscaler"; 3])
-    };
+    let is_entered =
+        |it: &Value| items(&it["status"]["history"]).iter().map(|it| text(&it["cause"])).eq(["Autoscaler"; 3]);
     world.becomes(POOL, "pool", "has the removals in its history", is_entered).await;
     assert_eq!(roles::refused(&release.account.requests().unwrap()), [""; 0]);
 }
@@ -103,7 +117,7 @@ async fn a_mistake_is_reported_on_its_deployment_and_stops_no_other() {
         assert_eq!(client.increase(id, 1).await.unwrap_err().code(), Status::NotFound);
     }
     assert!(world.event("good", "NoNodeTemplate").await.contains("MachineClass small has no nodeTemplate"));
-    assert_eq!(client.template("good").await.unwrap_err().code(), Status::Unimplemented);
+    assert_eq!(decoded(&world, client.template("good").await.unwrap()).await["status"]["allocatable"]["pods"], "0");
     set_max("2").await;
     until("both are groups", async || ids().await == ["bad", "good"]).await;
 
@@ -124,16 +138,7 @@ async fn the_api_server_reads_the_template_as_the_node_that_it_describes() {
     let spec = json!({ "template": { "spec": { "nodeTemplate": { "spec": { "taints": taints } } } } });
     world.group("pool", "small", [0, 0, 3], spec).await;
     let template = release(&world).await.serve().await.client.template("pool").await.unwrap();
-    assert_eq!(template.node_info, template.node_bytes);
-
-    // Kubernetes' own decoder is the autoscaler's. It wants the bytes in an envelope, as its second field.
-    let mut body = b"k8s\0\x0a\x0a\x0a\x02v1\x12\x04Node".to_vec();
-    prost::encoding::bytes::encode(2, &template.node_bytes, &mut body);
-    let request = kube::core::Request::new("/api/v1/nodes");
-    let mut request = request.create(&kube::api::PostParams { dry_run: true, field_manager: None }, body).unwrap();
-    request.headers_mut().insert("content-type", "application/vnd.kubernetes.protobuf".parse().unwrap());
-    request.headers_mut().insert("accept", "application/json".parse().unwrap());
-    let node: serde_json::Value = world.kube.client.request(request).await.unwrap();
+    let node = decoded(&world, template).await;
 
     let (labels, status) = (&node["metadata"]["labels"], &node["status"]);
     assert_eq!([&labels["pool"], &labels["topology.kubernetes.io/zone"]], ["pool", "zone-a"]);
@@ -189,10 +194,12 @@ async fn a_rollout_into_an_exhausted_class_costs_no_node() {
     let (client, exhausted) = (&server.client, world.refuse_creates("large", Code::ResourceExhausted));
     world.roll("large").await;
     until("the successor has failed", async || exhausted.hits() > 0).await;
-    until("the least size is the present one", async || client.groups().await[0].min == 2).await;
+    let node = [world.node_ref(&machines[0]).await];
+    until("the least size for a Node is the present one", async || client.group_of(&node[0]).await.min == 2).await;
+    assert_eq!(client.groups().await[0].min, 0, "or the autoscaler would undo a user's scale-down");
     runs(&server, 2).await;
 
-    let refusal = client.delete("pool", &[world.node_ref(&machines[0]).await]).await.unwrap_err();
+    let refusal = client.delete("pool", &node).await.unwrap_err();
     assert_eq!(refusal.code(), Status::FailedPrecondition);
     assert!(world.event("pool", "NodeGroupNotScaled").await.contains("another would go as well"));
     assert_eq!(client.decrease("pool", -1).await.unwrap_err().code(), Status::FailedPrecondition);

@@ -42,12 +42,13 @@ fn each_way_to_run_it_renders_its_own_objects() {
 fn one_switch_runs_both_on_a_loopback_of_their_own() {
     let values =
         format!("--set={ON},provider.builtIn=true,hostNetwork=true,image.repository=r.example/mcm,image.tag=v7");
-    let outages = "--set=extraArgs={--machine_safety_outage_hold=2h,--machine-drain-timeout=1h}";
+    let outages = "--set=extraArgs={--machine_safety_outage_hold=2h,--startup-taints=a\\,b}";
     let manifest = template(&[&values, outages, "--kube-version=1.33.4"]).unwrap();
     let pod = &pod_of(&manifest)["spec"];
     let images: Vec<_> = items(&pod["containers"]).iter().map(|it| text(&it["image"])).collect();
     assert_eq!(images, ["r.example/mcm-autoscaler:v7", "r.example/cluster-autoscaler:v1.33.0"]);
     assert_eq!(arguments_of(&manifest, 0)[2..], ["--listen=127.0.0.1:8086", "--machine-safety-outage-hold=2h"]);
+    assert!(arguments_of(&manifest, 1).ends_with(&["--startup-taint=a".into(), "--startup-taint=b".into()]));
     assert!(pod["hostNetwork"].is_null());
     let controller = &manifest.first("Service")["spec"]["selector"]["app.kubernetes.io/name"];
     assert_ne!(&pod_of(&manifest)["metadata"]["labels"]["app.kubernetes.io/name"], controller);

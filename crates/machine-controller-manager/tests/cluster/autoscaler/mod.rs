@@ -34,7 +34,6 @@ struct Release {
 
 struct Server {
     program: Program,
-    address: String,
     client: Client,
 }
 
@@ -59,9 +58,16 @@ impl Release {
         self.serve_through(&self.account.kubeconfig().unwrap()).await
     }
 
-    /// Only the credentials and the ports differ from the pod's.
     async fn serve_through(&self, kubeconfig: &Path) -> Server {
-        let mut arguments = arguments_of(&self.manifest, 0);
+        let (program, address) = self.start(kubeconfig, Vec::new()).await;
+        let client = Client::connect(&address).await;
+        until("its caches are filled", async || client.refresh().await).await;
+        Server { program, client }
+    }
+
+    /// Gives the server and its address. Only the credentials and the ports differ from the pod's.
+    async fn start(&self, kubeconfig: &Path, more: Vec<String>) -> (Program, String) {
+        let mut arguments = [arguments_of(&self.manifest, 0), more].concat();
         arguments.extend(["--listen=127.0.0.1:0", "--address=127.0.0.1", "--port=0"].map(String::from));
         arguments.push(format!("--target-kubeconfig={}", kubeconfig.display()));
         let beside = Path::new(BINARY).with_file_name("mcm-autoscaler");
@@ -70,9 +76,7 @@ impl Release {
             Some(program.log().split_once("serving the autoscaler\" address=\"")?.1.split_once('"')?.0.to_owned())
         });
         let address = address.await;
-        let client = Client::connect(&address).await;
-        until("its caches are filled", async || client.refresh().await).await;
-        Server { program, address, client }
+        (program, address)
     }
 }
 

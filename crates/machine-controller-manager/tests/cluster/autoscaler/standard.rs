@@ -1,19 +1,20 @@
 //! The real `cluster-autoscaler` and the real scheduler. `CLUSTER_AUTOSCALER` is the path of the former.
 
-use std::time::Duration;
+use std::{fs, path::Path, time::Duration};
 
-use mcm_sandbox::{ControlPlane, Program, cloud::Code, holds_for, wait_for};
+use mcm_api::keys::taint::CRITICAL_COMPONENTS;
+use mcm_sandbox::{ControlPlane, Program, cloud::Code, holds_for};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
-use super::{Release, Server, arguments_of};
+use super::{Release, arguments_of};
 use crate::{
     install::roles,
     objects::{name_of, text},
     world::{World, until},
 };
 
-/// The autoscaler reads a group's instances again only every two minutes.
-const PATIENCE: Duration = Duration::from_mins(5);
 const IMPATIENT: [&str; 6] = [
     "--scan-interval=1s",
     "--scale-down-unneeded-time=3s",
@@ -29,16 +30,37 @@ async fn plane() -> ControlPlane {
     ControlPlane::builder().controllers(controllers).with_scheduler().start().await.unwrap()
 }
 
+/// Writes a CA, and one certificate for both ends. Gives the server's flags, and the autoscaler's lines of configuration.
+fn certificates(folder: &Path) -> (Vec<String>, String) {
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(DnType::CommonName, "authority");
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let certificate = CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &authority).unwrap();
+    let files = [
+        ("tls-cert-file", "cert", certificate.pem()),
+        ("tls-private-key-file", "key", key.serialize_pem()),
+        ("client-ca-file", "cacert", authority.pem()),
+    ];
+    let written = files.into_iter().map(|(flag, name, pem)| {
+        let path = folder.join(name);
+        fs::write(&path, pem).unwrap();
+        (format!("--{flag}={}", path.display()), format!("\n{name}: {}", path.display()))
+    });
+    written.unzip()
+}
+
 struct Autoscaler {
     release: Release,
-    _server: Server,
+    _server: Program,
     program: Program,
-    _config: tempfile::NamedTempFile,
+    _files: TempDir,
 }
 
 impl Autoscaler {
     /// Both programs of the chart's pod, with its arguments and under its roles.
-    async fn start(world: &World<'_>, values: &str) -> Self {
+    async fn start(world: &World<'_>, values: &str, is_encrypted: bool) -> Self {
         let binary =
             std::env::var_os("CLUSTER_AUTOSCALER").expect("CLUSTER_AUTOSCALER must be the path of that program");
         world.cloud.configure(|cloud| (cloud.run_pods, cloud.heartbeat) = (true, Some(Duration::from_secs(5))));
@@ -49,14 +71,17 @@ impl Autoscaler {
         }
         until("they are gone", async || world.kube.list("Pod").await.is_empty()).await;
 
-        let (server, config) = (release.serve().await, tempfile::NamedTempFile::new().unwrap());
+        let (files, kubeconfig) = (TempDir::new().unwrap(), release.account.kubeconfig().unwrap());
+        let (flags, keys) = if is_encrypted { certificates(files.path()) } else { Default::default() };
+        let (server, address) = release.start(&kubeconfig, flags).await;
         let given = text(&release.manifest.first("ConfigMap")["data"]["cloud-config.yaml"]);
-        std::fs::write(&config, given.replace("127.0.0.1:8086", &server.address)).unwrap();
+        let config = files.path().join("cloud-config.yaml");
+        fs::write(&config, given.replace("127.0.0.1:8086", &address) + &keys).unwrap();
         let mut arguments = arguments_of(&release.manifest, 1);
         arguments.extend(IMPATIENT.into_iter().chain(["--address=127.0.0.1:0", "--v=2"]).map(String::from));
-        arguments.push(format!("--cloud-config={}", config.path().display()));
-        arguments.push(format!("--kubeconfig={}", release.account.kubeconfig().unwrap().display()));
-        Self { program: Program::start(binary, arguments).unwrap(), release, _server: server, _config: config }
+        arguments.push(format!("--cloud-config={}", config.display()));
+        arguments.push(format!("--kubeconfig={}", kubeconfig.display()));
+        Self { program: Program::start(binary, arguments).unwrap(), release, _server: server, _files: files }
     }
 
     fn assert_had_its_rights(&self) {
@@ -75,12 +100,13 @@ async fn workload(world: &World<'_>, replicas: i32, cpu: i32, mut pod: Value) {
 
 /// Waits until exactly so many pods run, and gives their Nodes.
 async fn run(world: &World<'_>, count: usize) -> Vec<String> {
-    let nodes = wait_for(format!("{count} pods run"), PATIENCE, async || {
+    let what = format!("{count} pods run");
+    let nodes = until(&what, async || {
         let pods = world.kube.list("Pod").await;
         let all_run = pods.len() == count && pods.iter().all(|pod| pod["status"]["phase"] == "Running");
         all_run.then(|| pods.iter().map(|pod| text(&pod["spec"]["nodeName"]).to_owned()).collect())
     });
-    nodes.await.unwrap()
+    nodes.await
 }
 
 #[tokio::test]
@@ -98,12 +124,21 @@ async fn pending_pods_grow_the_right_pool_from_zero_and_idle_nodes_go() {
     for name in ["other", "pool"] {
         world.group(name, "small", [0, 0, 5], json!({})).await;
     }
-    let (autoscaler, _controller) = (Autoscaler::start(&world, "replicas=1").await, world.start(&[]));
+    let (autoscaler, _controller) = (Autoscaler::start(&world, "replicas=1", false).await, world.start(&[]));
 
     let wanted = json!({ "key": "pool", "operator": "NotIn", "values": ["other"] });
     let terms = json!({ "nodeSelectorTerms": [{ "matchExpressions": [wanted] }] });
     let affinity = json!({ "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": terms } });
+    // While a new Node has its startup taint, the autoscaler must go on waiting for it.
+    let startup = json!([{ "key": CRITICAL_COMPONENTS, "effect": "NoSchedule" }]);
+    world.cloud.configure(|cloud| cloud.join_taints = serde_json::from_value(startup).unwrap());
     workload(&world, 3, 5, json!({ "affinity": affinity })).await;
+    until("three Nodes register", async || world.kube.list("Node").await.len() == 3).await;
+    holds_for("no more are added", Duration::from_secs(8), async || world.replicas("pool").await == 3).await.unwrap();
+    world.cloud.configure(|cloud| cloud.join_taints.clear());
+    for node in world.kube.list("Node").await {
+        world.kube.patch("Node", name_of(&node), json!({ "spec": { "taints": null } })).await;
+    }
     run(&world, 3).await;
     world.settles(3, "small").await;
     assert_eq!(world.replicas("pool").await, 3);
@@ -116,6 +151,10 @@ async fn pending_pods_grow_the_right_pool_from_zero_and_idle_nodes_go() {
     world.kube.patch("Deployment", "web", json!({ "spec": { "replicas": 0 } })).await;
     world.settles(0, "small").await;
     assert_eq!((world.replicas("pool").await, world.cloud.vms().len()), (0, 3));
+
+    let least = json!({ "metadata": { "annotations": { mcm_api::keys::annotation::MIN_SIZE: "1" } } });
+    world.kube.patch("MachineDeployment", "undescribed", least).await;
+    world.settles(1, "undescribed").await;
     autoscaler.assert_had_its_rights();
 }
 
@@ -132,7 +171,8 @@ async fn an_exhausted_pool_gives_way_to_another_and_its_rollout_costs_no_node() 
     let priorities = json!({ "data": { "priorities": "10: [pool]\n20: [cheap]\n" } });
     world.kube.create("ConfigMap", "cluster-autoscaler-priority-expander", priorities).await;
     let exhausted = world.refuse_creates("spot", Code::ResourceExhausted);
-    let autoscaler = Autoscaler::start(&world, "autoscaler.clusterAutoscaler.extraArgs={--expander=priority}").await;
+    let autoscaler =
+        Autoscaler::start(&world, "autoscaler.clusterAutoscaler.extraArgs={--expander=priority}", true).await;
     let _controller = world.start(&["--autoscaler-scaledown-annotation-during-rollout=false"]);
 
     workload(&world, 2, 5, json!({})).await;

@@ -9,9 +9,6 @@ pub enum Error {
     /// There is no such node group.
     #[error("{0}")]
     NotFound(String),
-    /// The group cannot say what its next Node would be.
-    #[error("{0}")]
-    NoTemplate(String),
     /// The request is refused.
     #[error(transparent)]
     Refused(#[from] Refusal),

@@ -33,6 +33,8 @@ pub struct Group {
     pub id: String,
     /// Its size.
     pub size: Size,
+    /// The size below which no Node may go now.
+    pub floor: i32,
     /// A line for the autoscaler's log.
     pub description: String,
 }
@@ -101,15 +103,15 @@ impl NodeGroups {
         self.ask(&self.deployment(id)?, |group| group.instances())
     }
 
-    /// The Node that a group would get next.
+    /// The Node that a group would get next, or one without room if its class does not say.
     pub fn template(&self, id: &str) -> Result<TemplateNode, Error> {
-        self.template_of(&self.deployment(id)?)
+        Ok(self.template_of(&self.deployment(id)?).unwrap_or_else(|_| TemplateNode::without_room()))
     }
 
-    pub(super) fn template_of(&self, deployment: &Arc<MachineDeployment>) -> Result<TemplateNode, Error> {
+    pub(super) fn template_of(&self, deployment: &Arc<MachineDeployment>) -> Result<TemplateNode, String> {
         let objects = self.pool(deployment);
         let pool = PoolState::new(&objects, &self.settings, self.runtime.now());
-        TemplateNode::of(&pool, |name| self.caches.classes.get(name)).map_err(Error::NoTemplate)
+        TemplateNode::of(&pool, |name| self.caches.classes.get(name))
     }
 
     fn ensure_filled(&self) -> Result<(), Error> {
@@ -152,8 +154,12 @@ impl NodeGroups {
         let (id, version) = (deployment.name(), &deployment.metadata.resource_version);
         let mut counted = self.counted.lock();
         if counted.get(id).is_none_or(|it| it.version != *version || it.at.elapsed() > REUSE) {
-            let group =
-                self.ask(&deployment, |it| Group { id: id.into(), size: it.size(), description: it.describe() });
+            let group = self.ask(&deployment, |it| Group {
+                id: id.into(),
+                size: it.size(),
+                floor: it.floor(),
+                description: it.describe(),
+            });
             counted.insert(id.into(), Counted { group: group.ok()?, version: version.clone(), at: Instant::now() });
         }
         counted.get(id).map(|it| it.group.clone())

@@ -214,7 +214,7 @@ fn no_node_goes_where_another_would_go_with_it_or_in_its_place() {
         }
         let why = world.refusal(&nodes(&["m0"]));
         assert!(why.contains(words), "{words}: {why}");
-        assert_eq!(world.group(|group| group.size().min), min, "{words}");
+        assert_eq!(world.group(|group| group.floor()), min, "{words}");
     }
 }
 
@@ -237,6 +237,10 @@ fn an_error_is_listed_only_if_waiting_does_not_cure_it() {
         world.resize(&instances(&failed)).unwrap();
         world.settle_failing(code);
         assert_eq!((world.machines.len(), world.made), (3 - listed, 3), "{code}");
+
+        // Nor does a decrease take the others below the least size.
+        let _ = world.resize(&Request::Decrease(listed as i32 - 3));
+        assert_eq!(world.deployment().spec.replicas, if listed == 3 { 0 } else { 2 }, "{code}");
     }
 }
 
@@ -358,7 +362,7 @@ fn a_template_has_what_the_next_node_will_have() {
     let shape = json!({
         "capacity": { "cpu": 4, "memory": "16Gi", "gpu": "0" },
         "virtualCapacity": { "example.com/slots": "2", "cpu": "64" },
-        "instanceType": "big", "region": "north", "zone": "",
+        "instanceType": "big", "region": "north", "zone": "n1",
     });
     let template = |patch: Value| {
         let class: MachineClass = parse(json!({ "metadata": { "name": "v1" }, "nodeTemplate": shape }));
@@ -370,6 +374,7 @@ fn a_template_has_what_the_next_node_will_have() {
     let labels = json!({
         "kubernetes.io/arch": "amd64", "kubernetes.io/os": "windows", "team": "ml",
         "node.kubernetes.io/instance-type": "big", "topology.kubernetes.io/region": "north",
+        "topology.kubernetes.io/zone": "n1",
     });
     assert_eq!((json!(node.labels), json!(node.taints)), (labels, json!([taints[0]])));
     assert_eq!(json!(node.capacity), json!({ "cpu": "4", "memory": "16Gi", "pods": "110", "example.com/slots": "2" }));
@@ -378,5 +383,6 @@ fn a_template_has_what_the_next_node_will_have() {
     let got = [&node.capacity["nvidia.com/gpu"].0, &node.capacity["pods"].0, &node.labels["kubernetes.io/arch"]];
     assert_eq!(got, ["2", "30", "arm64"]);
     assert_eq!(template(Value::Null).unwrap_err(), "MachineClass v1 has no nodeTemplate");
-    assert!(template(json!({ "capacity": { "memory": null } })).unwrap_err().contains("no memory"));
+    assert!(template(json!({ "capacity": { "memory": 0 } })).unwrap_err().contains("no memory"));
+    assert!(template(json!({ "zone": "" })).unwrap_err().contains("zone: must be set"), "the class would make no VM");
 }
