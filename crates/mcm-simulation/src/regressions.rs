@@ -5,6 +5,7 @@ use serde_json::json;
 use crate::{
     Crash, Plan, Rule,
     act::{Act, HEALTHY, MachineAct},
+    autoscaler::Call,
     cluster::Kind,
     flows::pool,
     in_parallel,
@@ -101,4 +102,14 @@ fn a_policy_that_the_cache_has_not_seen_holds_the_first_step_of_a_rollout() {
         plan.pool["strategy"] = strategy;
         plan
     }));
+}
+
+#[test]
+fn a_machine_that_the_cache_has_not_seen_is_not_given_up_for_the_autoscaler() {
+    let acts = [
+        (Act::Lag(Kind::Machine, secs(150)), 0),
+        (Act::Autoscaler(Call::Increase(1)), 120),
+        (Act::Autoscaler(Call::Decrease(-1)), 30),
+    ];
+    assert_sound([pool(1, &acts)]);
 }

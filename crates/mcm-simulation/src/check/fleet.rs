@@ -131,7 +131,10 @@ fn deleted(world: &World, machine: &Object) -> Verdict {
 
     let left = lately(&|other| other.owner() == set);
     let is_surplus = world.was(Kind::Set, set, |set| left >= set.replicas());
-    if is_requested {
+    // One that has yet to run for the first time has nothing for a successor to take over.
+    let is_new = matches!(machine.phase(), "" | "CrashLoopBackOff" | "Pending")
+        && !world.history.restored.contains(machine.uid());
+    if is_requested && !(is_new && is_surplus) {
         // Those that are to be replaced too are not waited for.
         let holds_place = |it: &Object| it.phase() == "Running" || it.annotation(REPLACE).is_some();
         let in_place = lately(&|other| other.pool() == machine.pool() && holds_place(other));
