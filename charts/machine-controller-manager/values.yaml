@@ -64,7 +64,7 @@ autoscaler:
   image: ""
   # Further flags of mcm-autoscaler, such as --gpu-label=example.com/gpu.
   extraArgs: []
-  # The limit fits 5,000 Machines.
+  # As for the controller, whose caches it has too.
   resources:
     requests:
       cpu: 10m
