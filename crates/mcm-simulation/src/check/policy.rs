@@ -116,7 +116,9 @@ fn within_budget(world: &World, machine: &Object) -> Verdict {
     let name = machine.name();
     // What others did within the last moment, the controller could not know.
     let counts = |other: &&Object| {
-        let is_own = world.history.chosen.contains(other.uid());
+        // A user's request waits for no budget, so in another pool it may be carried out at any moment.
+        let is_users = other.annotation(REPLACE).is_some() && other.pool() != machine.pool() && other.is_deleting();
+        let is_own = world.history.chosen.contains(other.uid()) && !is_users;
         let is_long_so = !world.was(Kind::Machine, other.name(), |it| !is_disrupted(it));
         let is_now = is_disrupted(other) || world.cluster.get(Kind::Node, other.name()).is_some_and(is_selected);
         other.name() != name && is_now && (is_own || is_long_so)
