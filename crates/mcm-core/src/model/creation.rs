@@ -44,6 +44,11 @@ pub(crate) fn is_restored(machine: &Machine) -> bool {
     is_joining(machine) && machine.provider_id().is_some() && machine.annotation(VM_CREATED_FOR) != Some(machine.id())
 }
 
+/// Whether the Machine has yet to run, and its VM, if it has one, was made for it. So nothing has served on it.
+pub(crate) fn is_new(machine: &Machine) -> bool {
+    is_joining(machine) && !is_restored(machine)
+}
+
 /// Whether the Machine has no VM because the cloud has no capacity or quota for one.
 pub(crate) fn is_out_of_capacity(machine: &Machine) -> bool {
     machine.provider_id().is_none() && machine.status.last_operation.error_code == ErrorCode::ResourceExhausted.as_str()

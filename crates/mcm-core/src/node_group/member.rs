@@ -11,7 +11,7 @@ use mcm_api::{
 use crate::{
     kit::Observed,
     model::{
-        creation::{is_joining, is_restored},
+        creation::{is_joining, is_new},
         membership::{PoolState, SetState},
         ownership::{Index, Links, NodeLink, vm_key},
         preserve, removal, selector,
@@ -146,7 +146,7 @@ impl<'a> Member<'a> {
                 State::Leaving
             } else if machine.label(UPDATE_RESULT).is_some() || !selector::selects(&selector, &**machine) {
                 State::Kept("is moving out of its set")
-            } else if is_joining(machine) && !is_restored(machine) && matches!(link, Link::None) {
+            } else if is_new(machine) && matches!(link, Link::None) {
                 State::Waiting
             } else {
                 State::Joined

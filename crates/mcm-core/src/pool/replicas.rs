@@ -23,7 +23,7 @@ use crate::{
     disruption::{self, Cause, Hold, Request},
     model::{
         canary::Canary,
-        creation::{is_joining, is_restored},
+        creation::is_new,
         interruption::notice,
         membership::SetState,
         preserve::{self, Wish},
@@ -186,7 +186,7 @@ pub(super) fn deletion_rank(pool: &Snapshot, machine: &Machine, requested_go_fir
     // Right after those that were named for removal, or else, if it has served, after every successor.
     let (preservation, priority, turn) = match replace::is_requested(machine) {
         _ if is_named => (preservation, priority.min(1), 0),
-        true if requested_go_first || is_joining(machine) && !is_restored(machine) => (None, priority.min(1), 1),
+        true if requested_go_first || is_new(machine) => (None, priority.min(1), 1),
         false => (preservation, priority, 2),
         true => (preservation, priority, 3),
     };

@@ -16,7 +16,7 @@ use crate::{
     kit::Event,
     model::{
         bounds::Bounds,
-        creation::is_joining,
+        creation::is_new,
         membership::{SetState, stored},
     },
 };
@@ -111,7 +111,7 @@ fn take_off_named(pool: &Snapshot, sizes: &mut Sizes, mut quota: usize, bounds: 
 /// A surge in percent shrinks with the replicas, which must cost the autoscaler no further Node. Gives what is left over.
 fn take_off_unjoined(pool: &Snapshot, sizes: &mut Sizes, mut excess: usize) -> usize {
     for (member, size) in sizes {
-        let joined = member.live.iter().filter(|it| !is_joining(it) && autoscaler::asked_at(pool, it).is_none());
+        let joined = member.live.iter().filter(|it| !is_new(it) && autoscaler::asked_at(pool, it).is_none());
         let cut = size.saturating_sub(joined.count()).min(excess);
         (*size, excess) = (*size - cut, excess - cut);
     }

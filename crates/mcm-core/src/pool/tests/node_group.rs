@@ -278,14 +278,18 @@ fn a_replacement_that_finds_no_capacity_does_not_wear_the_pool_away() {
 
 #[test]
 fn a_surge_in_percent_shrinks_at_the_cost_of_machines_that_have_not_joined() {
-    let mut world = World::with_group(2, rolling("26%", 0), 0);
-    world.set_phase(0, "Unknown");
-    world.roll("v2");
-    world.resize(&Request::Increase(2)).unwrap();
-    world.settle_failing("ResourceExhausted");
-    world.resize(&instances(&world.failed_instances())).unwrap();
-    world.settle_failing("ResourceExhausted");
-    assert_eq!((world.classes(), world.sizes()), ("v1 v1 v2".into(), vec![2, 1]));
+    // One that is Pending and came with its VM was restored, and may have pods.
+    for phase in ["Unknown", "Pending"] {
+        let mut world = World::with_group(2, rolling("26%", 0), 0);
+        world.set_phase(0, phase);
+        world.edit_machine(0, json!({ "spec": { "providerID": "cloud:///zone/m0" } }));
+        world.roll("v2");
+        world.resize(&Request::Increase(2)).unwrap();
+        world.settle_failing("ResourceExhausted");
+        world.resize(&instances(&world.failed_instances())).unwrap();
+        world.settle_failing("ResourceExhausted");
+        assert_eq!((world.classes(), world.sizes()), ("v1 v1 v2".into(), vec![2, 1]), "{phase}");
+    }
 }
 
 #[test]
